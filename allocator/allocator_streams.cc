@@ -142,6 +142,7 @@ absl::StatusOr<StreamRef> Allocator::LocateStream(void* stream,
 
 absl::Status Allocator::BeginCapture(int device) {
   BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
+  services_->launch_hazard.NoteCapture();
   services_->captures.AnnounceBegin(device);
   for (Heap* heap : heaps_) {
     if (heap != nullptr) heap->ReconsiderStreams();

@@ -91,6 +91,7 @@ void Heap::SetLimit(size_t bytes) {
 absl::StatusOr<BlockInfo> Heap::Allocate(size_t bytes, StreamRef stream,
                                          PoolId pool) {
   const size_t rounded = RoundUp(bytes + red_zone_, kAlignment);
+  services_.launch_hazard.NoteThread();
   const std::scoped_lock lock(lock_);
   if (streams_.timelines().size() >= prune_at_) Prune();
   BLOCKYARD_ASSIGN_OR_RETURN(const Target target,
@@ -112,6 +113,7 @@ absl::StatusOr<Heap::Target> Heap::FindTarget(StreamRef stream, PoolId id,
   }
   Timeline& timeline = *identity.timeline;
   if (identity.graph != nullptr) {
+    services_.launch_hazard.NoteCapture();
     if (id <= kLegacyPool) pool = &PoolForGraph(*identity.graph, pool->backing);
     pool->captured = pool->ever_captured = true;
     return Target{&pool->arena(kind).LaneFor(timeline), /*capturing=*/true};
@@ -214,6 +216,7 @@ absl::StatusOr<Timeline*> Heap::AddUse(Block& block, StreamRef stream) {
     }
     return identity.timeline;
   }
+  services_.launch_hazard.NoteCapture();
   // Unless its pool outlives the graph anyway, the graph holds the block.
   const Pool& pool = block.lane->arena().pool();
   if (!pool.captured || pool.released ||

@@ -33,6 +33,7 @@
 #include "stream/capture_watch.h"
 #include "stream/fences.h"
 #include "stream/known_streams.h"
+#include "stream/launch_hazard.h"
 #include "stream/stream_table.h"
 #include "stream/timeline.h"
 
@@ -45,6 +46,7 @@ struct HeapServices {
   Observers observers;
   KnownStreams known_streams;
   CaptureWatch captures;
+  LaunchHazard launch_hazard;
   AddressMap addresses;
 };
 

@@ -23,6 +23,7 @@
 #include "driver/status_macros.h"
 #include "driver/types.h"
 #include "stream/counted_driver.h"
+#include "stream/fences.h"
 #include "stream/timeline.h"
 
 // Returns from the calling step if `step` has failed or found a block.
@@ -84,7 +85,7 @@ absl::StatusOr<Block*> Miss::Serve() {
 Miss::Result Miss::TryWithoutWaiting() {
   device_room_ = SIZE_MAX;
   if (Block* block = TakeFinished()) return block;
-  if (heap_.options_.reuse_pending) {
+  if (heap_.options_.reuse_pending && !heap_.services_.launch_hazard.exists()) {
     BLOCKYARD_RETURN_IF_SETTLED(MoveOrGrow(/*may_grow=*/false));
     BLOCKYARD_RETURN_IF_SETTLED(
         Borrow(/*whole_only=*/arena_.views() == nullptr, /*may_grow=*/false));
@@ -183,15 +184,21 @@ Miss::Result Miss::Borrow(bool whole_only, bool may_grow) {
   }
   // Each round starts afresh, as adopting merges blocks and growing may drop
   // the lock. Taking several at a time keeps the rounds few.
-  for (size_t batch = 1;; batch *= 2) {
+  for (size_t batch = 1;;) {
     std::vector<Block*> blocks = BorrowableBlocks();
     if (blocks.empty()) return nullptr;
     const bool fits = blocks.front()->bytes >= bytes_;
     if (!fits && whole_only) return nullptr;
-    blocks.resize(fits ? 1 : std::min(batch, blocks.size()));
-    for (Block* block : blocks) {
-      BLOCKYARD_RETURN_IF_ERROR(Adopt(block));
+    if (heap_.services_.launch_hazard.exists()) {
+      BLOCKYARD_RETURN_IF_ERROR(AdoptOrAwaitOnHost(blocks.front()));
       if (Block* found = TakeFree()) return found;
+    } else {
+      blocks.resize(fits ? 1 : std::min(batch, blocks.size()));
+      batch = 2 * blocks.size();
+      for (Block* block : blocks) {
+        BLOCKYARD_RETURN_IF_ERROR(Adopt(block));
+        if (Block* found = TakeFree()) return found;
+      }
     }
     arena_.AbsorbIdleNeighbours(lane_);
     if (Block* found = TakeFree()) return found;
@@ -248,8 +255,9 @@ absl::Status Miss::Adopt(Block* block) {
   for (const Timeline* timeline : StreamsToAwait(*block)) {
     Tick& awaited = awaited_[timeline];
     if (awaited >= block->freed_at) continue;
-    BLOCKYARD_RETURN_IF_ERROR(heap_.fences_.Await(lane_.timeline()->stream,
-                                                  *timeline, block->freed_at));
+    BLOCKYARD_RETURN_IF_ERROR(heap_.context_.driver->WaitForEvent(
+        lane_.timeline()->stream,
+        Fences::EventAfter(*timeline, block->freed_at)));
     awaited = block->freed_at;
     ++heap_.context_.counters.stream_waits;
   }
@@ -262,6 +270,25 @@ absl::Status Miss::Adopt(Block* block) {
     lane_.Put(block->lane->TakeWhole(block), now);
   }
   return absl::OkStatus();
+}
+
+absl::Status Miss::AdoptOrAwaitOnHost(Block* block) {
+  const std::vector<Timeline*> streams = StreamsToAwait(*block);
+  if (streams.empty()) return Adopt(block);
+
+  Timeline& timeline = *streams.front();
+  const Tick tick = block->freed_at;
+  const int device = timeline.stream.device;
+  const EventHandle event = Fences::EventAfter(timeline, tick);
+  ++heap_.context_.counters.driver_calls;
+  {
+    const Unlocked unlocked(heap_.lock_, heap_.unlocked_calls_);
+    BLOCKYARD_RETURN_IF_ERROR(
+        heap_.context_.driver.uncounted().SynchronizeEvent(device, event));
+  }
+  // The event may have been reused meanwhile, so the wait itself proves
+  // nothing.
+  return heap_.fences_.Poll(timeline);
 }
 
 }  // namespace blockyard::internal

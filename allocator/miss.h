@@ -24,7 +24,8 @@ namespace blockyard::internal {
 // 1. blocks that other streams have finished with;
 // 2. moving idle pages, then growing;
 // 3. at the limit or on a full device, releasing other idle memory;
-// 4. blocks still in use by queued work, behind a device-side wait;
+// 4. blocks still in use by queued work, behind a device-side wait, or with a
+//    LaunchHazard after a wait by the host;
 // 5. all of these again after a device-wide wait, unless a capture forbids it.
 //
 // Requires the heap's lock, and drops it at times.
@@ -67,6 +68,9 @@ class Miss {
   // The streams that must pass the block's free before this one may have it.
   std::vector<Timeline*> StreamsToAwait(const Block& block);
   absl::Status Adopt(Block* block);
+  // Adopts a block that needs no wait. Otherwise drops the lock, and waits for
+  // one of its streams.
+  absl::Status AdoptOrAwaitOnHost(Block* block);
 
   Heap& heap_;
   Lane& lane_;

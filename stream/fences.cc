@@ -53,7 +53,7 @@ Tick Fences::Progress(Timeline& timeline, Tick tick) {
     return timeline.completed;
   }
   Want(timeline, tick);
-  Poll(timeline);
+  Poll(timeline).IgnoreError();
   return timeline.completed;
 }
 
@@ -70,11 +70,10 @@ void Fences::Forget(Timeline& timeline) {
   DropOldest(timeline, timeline.fences.size());
 }
 
-absl::Status Fences::Await(StreamRef waiter, const Timeline& timeline,
-                           Tick tick) {
-  const auto fence = std::ranges::lower_bound(timeline.fences, tick, {},
-                                              &Timeline::Fence::tick);
-  return driver_->WaitForEvent(waiter, fence->event);
+EventHandle Fences::EventAfter(const Timeline& timeline, Tick tick) {
+  return std::ranges::lower_bound(timeline.fences, tick, {},
+                                  &Timeline::Fence::tick)
+      ->event;
 }
 
 void Fences::Record(Timeline& timeline, Tick tick) {
@@ -104,19 +103,23 @@ void Fences::Record(Timeline& timeline, Tick tick) {
   timeline.fences.push_back({.tick = tick, .event = *event});
 }
 
-void Fences::Poll(Timeline& timeline) {
+absl::Status Fences::Poll(Timeline& timeline) {
+  absl::Status status;
   const auto is_done = [&](const Timeline::Fence& fence) {
-    return driver_->IsEventDone(timeline.stream.device, fence.event)
-        .value_or(false);
+    const absl::StatusOr<bool> done =
+        driver_->IsEventDone(timeline.stream.device, fence.event);
+    status.Update(done.status());
+    return done.value_or(false);
   };
   const std::vector<Timeline::Fence>& fences = timeline.fences;
-  if (fences.empty() || !is_done(fences.front())) return;
+  if (fences.empty() || !is_done(fences.front())) return status;
   // Fences end in order, and usually all have.
   auto undone = fences.end();
   if (fences.size() > 1 && !is_done(fences.back())) {
     undone = std::partition_point(fences.begin() + 1, undone - 1, is_done);
   }
   Complete(timeline, (undone - 1)->tick);
+  return status;
 }
 
 std::optional<EventHandle> Fences::TakeEvent(int device) {

@@ -51,21 +51,22 @@ class Fences {
   // Wants `tick`, polls, and returns `timeline.completed`. The thread must be
   // in relaxed capture mode.
   Tick Progress(Timeline& timeline, Tick tick);
+  // Just polls, and tells of a query that failed.
+  absl::Status Poll(Timeline& timeline);
   // Notes that a device-wide wait, begun after `tick`, has ended.
   void Complete(Timeline& timeline, Tick tick);
   // Takes back the events of a timeline that is about to be deleted.
   void Forget(Timeline& timeline);
 
-  // Makes `waiter` wait, on the device, for the work before `tick`. Requires
-  // timeline.fenced() >= tick > timeline.completed.
-  absl::Status Await(StreamRef waiter, const Timeline& timeline, Tick tick);
+  // The earliest event behind the work before `tick`. It may be recorded anew
+  // after the next call. Requires fenced() >= tick > completed.
+  static EventHandle EventAfter(const Timeline& timeline, Tick tick);
 
  private:
   // Beyond this many, a timeline's newest fence is moved up instead.
   static constexpr size_t kMaxFences = 64;
 
   void Record(Timeline& timeline, Tick tick);
-  void Poll(Timeline& timeline);
   std::optional<EventHandle> TakeEvent(int device);
   void DropOldest(Timeline& timeline, size_t count);
 

@@ -18,20 +18,13 @@
 #include "stream/fences.h"
 #include "stream/known_streams.h"
 #include "stream/reserve.h"
+#include "stream/thread_token.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {
 namespace {
 
 using Kind = Timeline::Kind;
-
-// The id of this thread's per-thread streams. Unlike a thread id it is never
-// reused, and it needs no help from the driver.
-uint64_t ThreadToken() {
-  static std::atomic<uint64_t> next = uint64_t{1} << 63;
-  thread_local const uint64_t token = next++;
-  return token;
-}
 
 }  // namespace
 

@@ -69,14 +69,19 @@ absl::Status Program::Run() {
     CreateStream();
   }
 
-  // Each shift has a thread, and so per-thread streams, of its own.
+  // Each shift has a thread, and so per-thread streams, of its own. With
+  // graphs, a second thread also moves the allocator's waits to the host.
+  const bool one_shift = OneIn(2);
   while (steps_ < episode_.operations && failure_.ok()) {
     const uint64_t end =
-        std::min(steps_ + 1 + Below(1000), episode_.operations);
+        one_shift ? episode_.operations
+                  : std::min(steps_ + 1 + Below(1000), episode_.operations);
     std::thread(&Program::RunShift, this, end).join();
   }
   if (failure_.ok()) Finish();
   coverage_["operations"] += steps_;
+  coverage_["waits for an event"] +=
+      driver_.call_count(SimulatedCall::kSynchronizeEvent);
   coverage_["faults"] += driver_.faults_caused();
 
   const std::vector<std::string> violations = driver_.violations();

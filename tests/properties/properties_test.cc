@@ -18,7 +18,7 @@ TEST(RandomPrograms, BreakNoPromise) {
   for (const char* reached :
        {"captures", "claims", "copies", "launches", "page moves", "refusals",
         "uses ordered by hand", "view reuses", "waits by a stream",
-        "waits for a device"}) {
+        "waits for an event", "waits for a device"}) {
     EXPECT_GE(coverage[reached], 20) << reached;
   }
 }

@@ -224,6 +224,10 @@ absl::StatusOr<EventHandle> WatchedDriver::CreateEvent(int device) {
   return Fallible([&] { return Base::CreateEvent(device); });
 }
 
+absl::Status WatchedDriver::SynchronizeEvent(int device, EventHandle event) {
+  return Fallible([&] { return Base::SynchronizeEvent(device, event); });
+}
+
 absl::Status WatchedDriver::Copy(Address to, Address from, size_t bytes,
                                  CopyKind kind, StreamRef stream) {
   return Fallible([&] { return Base::Copy(to, from, bytes, kind, stream); });

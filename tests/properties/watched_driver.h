@@ -90,6 +90,7 @@ class WatchedDriver : public SimulatedDriver {
   absl::StatusOr<EventHandle> CreateEvent(int device) override;
   absl::Status RecordEvent(EventHandle event, StreamRef stream) override;
   absl::StatusOr<bool> IsEventDone(int device, EventHandle event) override;
+  absl::Status SynchronizeEvent(int device, EventHandle event) override;
   absl::Status WaitForEvent(StreamRef stream, EventHandle event) override;
   absl::StatusOr<CaptureState> QueryCapture(StreamRef stream) override;
   CaptureMode ExchangeCaptureMode(CaptureMode mode) override;

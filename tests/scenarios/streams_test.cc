@@ -1,5 +1,6 @@
 // Streams that come and go, and graph captures.
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <thread>
@@ -156,6 +157,27 @@ class Graphs : public Scenario {
     EXPECT_FALSE(kernels().EndCapture(stream).ok());
   }
 
+  // Each stream overwrites the block that the other is slow to read, as a limit
+  // of 64 MiB has room for only one.
+  void HandOverAtTheLimit(StreamRef a, StreamRef b, uint32_t word) {
+    for (const StreamRef stream : {a, b}) {
+      const Range block = Allocate(40 * kMiB, stream);
+      Stamp(block, stream, stream == a ? word : ~word);
+      EXPECT_OK(kernels().Delay(stream, absl::Microseconds(200)));
+      Verify(block, stream, stream == a ? word : ~word);
+      Free(block);
+    }
+  }
+
+  GraphHandle CaptureSmallGraph(StreamRef stream) {
+    EXPECT_OK(allocator().BeginCapture(0));
+    EXPECT_OK(kernels().BeginCapture(stream, CaptureMode::kThreadLocal));
+    EXPECT_OK(kernels().Delay(stream, absl::ZeroDuration()));
+    const GraphHandle graph = Value(kernels().EndCapture(stream));
+    EXPECT_OK(allocator().EndCapture(0));
+    return graph;
+  }
+
   // A real driver tells of a graph's end a little later, from its own thread.
   void ExpectAllReturned() {
     EXPECT_OK(driver().SynchronizeDevice(0));
@@ -187,6 +209,36 @@ TEST_P(Graphs, PressureDoesNotBreakACaptureOnAForeignStream) {
 TEST_P(Graphs, PressureDoesNotBreakACaptureOnThePerThreadStream) {
   Start("limit:1GiB");
   CaptureUnderPressure(PerThreadStream(), CaptureMode::kGlobal);
+}
+
+TEST_P(Graphs, OneThreadStillWaitsOnTheDevice) {
+  Start("limit:64MiB");
+  const StreamRef a = NewStream();
+  EXPECT_OK(kernels().DestroyGraph(CaptureSmallGraph(a)));
+  KeepBusy(a);
+  HandOverAtTheLimit(a, NewStream(), 1);
+  EXPECT_EQ(Stats().stream_waits, 1);
+}
+
+// CUDA loses a few in a thousand of the waits that meet such a launch.
+TEST_P(Graphs, NoWaitIsQueuedWhereAnotherThreadMayBeLaunching) {
+  for (const char* options :
+       {"limit:64MiB", "limit:64MiB,reuse_pending:true"}) {
+    Start(options);
+    const StreamRef a = NewStream();
+    const StreamRef shared = NewStream();
+    const GraphHandle graph = CaptureSmallGraph(shared);
+    std::atomic<bool> done = false;
+    std::thread requester([&] {
+      for (uint32_t i = 0; i < 1500; ++i) HandOverAtTheLimit(a, shared, i);
+      done = true;
+    });
+    while (!done) EXPECT_OK(kernels().Launch(graph, shared));
+    requester.join();
+    EXPECT_OK(kernels().DestroyGraph(graph));
+    EXPECT_EQ(Stats().stream_waits, 0);
+    EXPECT_EQ(Stats().device_waits, 0);
+  }
 }
 
 TEST_P(Graphs, AGraphKeepsItsMemoryUntilItIsDestroyed) {

@@ -7,6 +7,7 @@
 #include <mutex>
 #include <optional>
 #include <random>
+#include <shared_mutex>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -37,7 +38,11 @@ struct Stamped {
 struct Shared {
   Allocator& allocator;
   Kernels& kernels;
+  size_t captures_per_mille = 0;
   std::vector<StreamRef> streams;  // Two for each thread.
+  // Keeps this test's own waits apart from graph launches, which CUDA does not.
+  // The allocator's calls get no such help.
+  std::shared_mutex launches;
   std::mutex mutex;
   std::optional<Stamped> parcel;  // On its way to another thread.
 };
@@ -66,13 +71,16 @@ class Worker {
 
  private:
   size_t Below(size_t bound) { return random_() % bound; }
+  StreamRef AnyStream() {
+    return shared_.streams[Below(shared_.streams.size())];
+  }
   StreamRef OwnStream() { return shared_.streams[2 * index_ + Below(2)]; }
 
   absl::Status Step() {
+    if (Below(1000) < shared_.captures_per_mille) return CaptureAndReplay();
     const size_t draw = Below(1000);
     if (draw < 1) return allocator_.EmptyCache(Below(2) == 0 ? 0 : kHostDevice);
     if (draw < 3) return allocator_.TakeSnapshot().status();
-    if (draw < 5) return CaptureAndReplay();
     if (draw < 15) return UseShortLivedStream();
     if (draw < 25) return driver_.SynchronizeStream(OwnStream());
     if (draw < 60) return UsePinned();
@@ -83,7 +91,8 @@ class Worker {
       BLOCKYARD_RETURN_IF_ERROR(VerifyAndFree(blocks_.back()));
       blocks_.pop_back();
     }
-    BLOCKYARD_ASSIGN_OR_RETURN(const auto block, Make(OwnStream()));
+    BLOCKYARD_ASSIGN_OR_RETURN(const auto block,
+                               Make(Below(4) == 0 ? AnyStream() : OwnStream()));
     if (block.has_value()) blocks_.push_back(*block);
     return absl::OkStatus();
   }
@@ -99,10 +108,15 @@ class Worker {
     return block;
   }
 
+  absl::Status Follow(StreamRef waiter, StreamRef leader) {
+    BLOCKYARD_RETURN_IF_ERROR(driver_.RecordEvent(event_, leader));
+    const std::shared_lock lock(shared_.launches);
+    return driver_.WaitForEvent(waiter, event_);
+  }
+
   absl::Status Verify(const Stamped& block, StreamRef reader) {
     if (reader != block.stream) {
-      BLOCKYARD_RETURN_IF_ERROR(driver_.RecordEvent(event_, block.stream));
-      BLOCKYARD_RETURN_IF_ERROR(driver_.WaitForEvent(reader, event_));
+      BLOCKYARD_RETURN_IF_ERROR(Follow(reader, block.stream));
       BLOCKYARD_RETURN_IF_ERROR(
           allocator_.RecordStream(block.range.begin, reader.handle));
     }
@@ -110,9 +124,8 @@ class Worker {
   }
 
   absl::Status VerifyAndFree(const Stamped& block) {
-    const StreamRef any = shared_.streams[Below(shared_.streams.size())];
     BLOCKYARD_RETURN_IF_ERROR(
-        Verify(block, Below(3) == 0 ? any : block.stream));
+        Verify(block, Below(3) == 0 ? AnyStream() : block.stream));
     return allocator_.Free(block.range.begin);
   }
 
@@ -168,6 +181,7 @@ class Worker {
                                kernels_.EndCapture(stream));
     BLOCKYARD_RETURN_IF_ERROR(allocator_.EndCapture(0));
     for (int i = 0; i < 3; ++i) {
+      const std::scoped_lock lock(shared_.launches);
       BLOCKYARD_RETURN_IF_ERROR(kernels_.Launch(graph, OwnStream()));
     }
     BLOCKYARD_RETURN_IF_ERROR(kernels_.DestroyGraph(graph));
@@ -196,34 +210,46 @@ std::vector<Setting> OnUnsteadyDriversToo() {
   return settings;
 }
 
-class Stress : public Scenario {};
+class Stress : public Scenario {
+ protected:
+  void RunThreads(size_t captures_per_mille) {
+    Start("limit:512MiB");
+    Shared shared = {.allocator = allocator(),
+                     .kernels = kernels(),
+                     .captures_per_mille = captures_per_mille};
+    for (uint32_t i = 0; i < 2 * kThreads; ++i) {
+      shared.streams.push_back(NewStream());
+    }
+    const absl::Time end = absl::Now() + absl::GetFlag(FLAGS_duration);
+    std::vector<std::jthread> threads;
+    threads.reserve(kThreads);
+    for (uint32_t i = 0; i < kThreads; ++i) {
+      threads.emplace_back([&, i] { EXPECT_OK(Worker(shared, i).Run(end)); });
+    }
+    threads.clear();
+    Free(shared.parcel.value_or(Stamped{}).range);
+
+    const Counters counters = Stats();
+    const uint64_t blocks = counters.blocks.ReadAll().added;
+    EXPECT_EQ(counters.blocks.current(), 0);
+    EXPECT_LE(PeakReserved(), 512 * kMiB);
+    EXPECT_LT(counters.failures, blocks);
+    EXPECT_GT(on_pages() ? counters.page_moves : counters.device_frees, 0);
+    std::cout << blocks << " blocks, " << counters.page_moves << " page moves, "
+              << counters.stream_waits << " waits by a stream, "
+              << counters.device_waits << " for the device, "
+              << counters.failures << " refusals\n";
+  }
+};
 BLOCKYARD_RUN_SCENARIOS(Stress, OnUnsteadyDriversToo());
 
 TEST_P(Stress, ManyThreadsReadNoWrongWord) {
-  Start("limit:512MiB");
-  Shared shared = {.allocator = allocator(), .kernels = kernels()};
-  for (uint32_t i = 0; i < 2 * kThreads; ++i) {
-    shared.streams.push_back(NewStream());
-  }
-  const absl::Time end = absl::Now() + absl::GetFlag(FLAGS_duration);
-  std::vector<std::jthread> threads;
-  threads.reserve(kThreads);
-  for (uint32_t i = 0; i < kThreads; ++i) {
-    threads.emplace_back([&, i] { EXPECT_OK(Worker(shared, i).Run(end)); });
-  }
-  threads.clear();
-  Free(shared.parcel.value_or(Stamped{}).range);
+  RunThreads(/*captures_per_mille=*/0);
+  EXPECT_GT(Stats().stream_waits, 0);
+}
 
-  const Counters counters = Stats();
-  const uint64_t blocks = counters.blocks.ReadAll().added;
-  EXPECT_EQ(counters.blocks.current(), 0);
-  EXPECT_LE(PeakReserved(), 512 * kMiB);
-  EXPECT_LT(counters.failures, blocks);
-  EXPECT_GT(on_pages() ? counters.page_moves : counters.device_frees, 0);
-  std::cout << blocks << " blocks, " << counters.page_moves << " page moves, "
-            << counters.stream_waits << " waits by a stream, "
-            << counters.device_waits << " for the device, " << counters.failures
-            << " refusals\n";
+TEST_P(Stress, ManyThreadsWithGraphsReadNoWrongWord) {
+  RunThreads(/*captures_per_mille=*/30);
 }
 
 }  // namespace
