@@ -15,12 +15,20 @@ constexpr size_t kDeviceUnit = 2 * kMiB;
 
 }  // namespace
 
-// Every page costs the same to map, and about two are partly wasted for each
-// hole, so their size follows the heap's. Under a limit, that waste could fail
-// a request.
-size_t LargePageBytes(size_t total_bytes, size_t limit_bytes) {
-  return std::min(std::clamp(total_bytes / 128, 12 * kMiB, 64 * kMiB),
-                  std::max(limit_bytes / 256, 8 * kMiB));
+PageGrowth LargePagesFor(size_t bytes, size_t peak_bytes, size_t free_bytes,
+                         size_t limit_bytes) {
+  // Every page costs the same to map, and about two are partly wasted for each
+  // hole, so their size follows the heap's and the block's. Under a limit, that
+  // waste could fail a request.
+  const size_t most = std::clamp(limit_bytes / 256, 8 * kMiB, 64 * kMiB);
+  const size_t usual = std::min(std::max(peak_bytes / 128, 12 * kMiB), most);
+
+  // Rounding growth up saves calls, but adds to what the holes waste already.
+  const size_t allowed = std::max(peak_bytes / 160, 24 * kMiB);
+  const size_t wasted = free_bytes - std::min(free_bytes, bytes);
+  const size_t spare = allowed - std::min(allowed, wasted);
+  return {.page_bytes = std::clamp(bytes / 32, usual, most),
+          .step_bytes = std::clamp(spare, kDeviceUnit, usual)};
 }
 
 // A segment of just the right size is useless to the next, slightly larger

@@ -11,8 +11,16 @@ struct Growth {
   size_t preferred_bytes = 0;
 };
 
-// The size of new pages for large blocks, in a heap that holds `total_bytes`.
-size_t LargePageBytes(size_t total_bytes, size_t limit_bytes);
+struct PageGrowth {
+  size_t page_bytes = 0;
+  // A request that lacks less than this is given this much, as one page.
+  size_t step_bytes = 0;
+};
+
+// Pages for a large block of `bytes`, in a heap that has had `peak_bytes` in
+// use. The block's stream has `free_bytes`, in pieces too small for it.
+PageGrowth LargePagesFor(size_t bytes, size_t peak_bytes, size_t free_bytes,
+                         size_t limit_bytes);
 
 // A segment for a block of `bytes`, in an arena that holds `arena_bytes`.
 Growth DeviceSegmentFor(size_t bytes, size_t arena_bytes);

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "allocator/arena.h"
 #include "allocator/block.h"
+#include "allocator/growth_policy.h"
 #include "allocator/heap.h"
 #include "allocator/lane.h"
 #include "allocator/page_space.h"
@@ -49,12 +50,12 @@ class Miss {
 
   Result MoveOrGrow(bool may_grow);
   Result PlaceOnPages(bool may_grow);
-  size_t PageBytes() const;
+  PageGrowth ChoosePages() const;
   // Whether to add `growth` bytes rather than map a new view.
   bool MaySkipMove(ViewCache& views, size_t growth);
   bool MakeRoomIn(ViewCache& views);
   // On a full device this succeeds too, and Room is less afterwards.
-  absl::Status GrowPages(PageSpace::Site site, size_t page_bytes);
+  absl::Status GrowPages(PageSpace::Site site, PageGrowth growth);
   Result GrowSegments();
   size_t Room() const;
   // Notes that the driver refused `bytes`, or passes on any other error.

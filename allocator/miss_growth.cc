@@ -37,7 +37,7 @@ Miss::Result Miss::PlaceOnPages(bool may_grow) {
   heap_.high_water_bytes_ = std::max(heap_.high_water_bytes_,
                                      counters.active_bytes.current() + bytes_);
   const PageSpace& space = *arena_.pages();
-  const size_t page_bytes = PageBytes();
+  const PageGrowth growth = ChoosePages();
 
   // Each round either grows, or learns that the device has less room.
   while (true) {
@@ -49,7 +49,7 @@ Miss::Result Miss::PlaceOnPages(bool may_grow) {
           FindStitchSources(space, lane_, arena_.idle());
       if (Block* block = views->Reuse(bytes_, sources)) return block;
 
-      const size_t in_place = std::max(site.missing_bytes, page_bytes);
+      const size_t in_place = std::max(site.missing_bytes, growth.step_bytes);
       const bool must_move = site.missing_bytes > room;
       if (must_move || !MaySkipMove(*views, in_place)) {
         const StitchPlan plan = PlanStitch(bytes_, sources);
@@ -62,26 +62,33 @@ Miss::Result Miss::PlaceOnPages(bool may_grow) {
         } else if (const size_t missing =
                        RoundUp(bytes_ - plan.bytes, space.granule());
                    must_move ? missing < site.missing_bytes
-                             : missing + page_bytes < in_place) {
+                             : missing + growth.step_bytes < in_place) {
           site = {.gap = space.FirstGap(missing), .missing_bytes = missing};
         }
       }
     }
     needed_bytes_ = site.missing_bytes;
     if (needed_bytes_ > room) return nullptr;
-    BLOCKYARD_RETURN_IF_ERROR(GrowPages(site, page_bytes));
+    BLOCKYARD_RETURN_IF_ERROR(GrowPages(site, growth));
     if (Block* block = TakeFree()) return block;
   }
 }
 
-size_t Miss::PageBytes() const {
+PageGrowth Miss::ChoosePages() const {
   const size_t granule = arena_.pages()->granule();
-  if (arena_.kind() == kSmall) return granule;
-  const size_t chosen = heap_.options_.page_size;
-  return RoundUp(chosen != 0
-                     ? chosen
-                     : LargePageBytes(heap_.high_water_bytes_, heap_.limit_),
-                 granule);
+  if (arena_.kind() == kSmall) return {granule, granule};
+  PageGrowth growth = {heap_.options_.page_size, heap_.options_.page_size};
+  if (growth.page_bytes == 0) {
+    size_t free_bytes = 0;
+    for (const Lane* lane : {&lane_, &arena_.idle()}) {
+      lane->lists().ForEach(
+          0, [&](const Block* block) { free_bytes += block->bytes; });
+    }
+    growth = LargePagesFor(bytes_, heap_.high_water_bytes_, free_bytes,
+                           heap_.limit_);
+  }
+  return {RoundUp(growth.page_bytes, granule),
+          RoundUp(growth.step_bytes, granule)};
 }
 
 bool Miss::MaySkipMove(ViewCache& views, size_t growth) {
@@ -102,13 +109,13 @@ bool Miss::MakeRoomIn(ViewCache& views) {
   return !views.IsFull();
 }
 
-absl::Status Miss::GrowPages(PageSpace::Site site, size_t page_bytes) {
-  size_t bytes = std::max(site.missing_bytes, page_bytes);
+absl::Status Miss::GrowPages(PageSpace::Site site, PageGrowth growth) {
+  size_t bytes = std::max(site.missing_bytes, growth.step_bytes);
   if (bytes > Room() || (site.gap != nullptr && bytes > site.gap->bytes)) {
     bytes = site.missing_bytes;
   }
   const absl::StatusOr<Block*> block =
-      arena_.pages()->Grow(site.gap, bytes, page_bytes);
+      arena_.pages()->Grow(site.gap, bytes, growth.page_bytes);
   if (!block.ok()) return NoteRefusal(block.status(), bytes);
   lane_.Put(*block, 0);
   return absl::OkStatus();
