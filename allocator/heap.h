@@ -216,26 +216,33 @@ class Heap {
   }
 
   void MakeLive(Block* block, Lane& lane, size_t requested_bytes) {
-    const SizeKind kind = lane.kind();
-    block->state = Block::State::kLive;
     block->lane = &lane;
-    block->requested_bytes = requested_bytes;
-    block->id = ++context_.last_block_id;
+    Count(*block, requested_bytes);
+    context_.addresses.Set(block->address, lane.kind(), block);
+  }
+  void EndLife(const Block& block) {
+    Uncount(block);
+    context_.addresses.Set(block.address, block.lane->kind(), nullptr);
+  }
+
+  // The same, for a block that keeps its lane and address.
+  void Count(Block& block, size_t requested_bytes) {
+    const SizeKind kind = block.lane->kind();
+    block.state = Block::State::kLive;
+    block.requested_bytes = requested_bytes;
+    block.id = ++context_.last_block_id;
     Counters& counters = context_.counters;
     counters.blocks.Add(kind, 1);
     counters.requested_bytes.Add(kind, requested_bytes);
-    counters.allocated_bytes.Add(kind, block->bytes);
-    counters.active_bytes.Add(kind, block->bytes);
-    context_.addresses.Set(block->address, kind, block);
+    counters.allocated_bytes.Add(kind, block.bytes);
+    counters.active_bytes.Add(kind, block.bytes);
   }
-
-  void EndLife(const Block& block) {
+  void Uncount(const Block& block) {
     const SizeKind kind = block.lane->kind();
     Counters& counters = context_.counters;
     counters.blocks.Remove(kind, 1);
     counters.requested_bytes.Remove(kind, block.requested_bytes);
     counters.allocated_bytes.Remove(kind, block.bytes);
-    context_.addresses.Set(block.address, kind, nullptr);
   }
 
   // hit_path.cc.

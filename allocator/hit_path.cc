@@ -12,8 +12,17 @@
 namespace blockyard::internal {
 
 [[gnu::flatten]] Block* Heap::TakeFromLists(Lane& lane, size_t bytes) {
-  if (just_freed_ != nullptr) FinishFree();
   const size_t rounded = RoundUp(bytes + red_zone_, kAlignment);
+  if (Block* freed = just_freed_) {
+    if (freed == just_taken_ && lane.MayRecut(*freed, rounded)) {
+      Uncount(*freed);
+      context_.counters.active_bytes.Remove(kSmall, freed->bytes);
+      lane.Recut(*freed, rounded, fences_.NextTick());
+      Count(*freed, bytes);
+      return std::exchange(just_freed_, nullptr);
+    }
+    FinishFree();
+  }
   Block* block = lane.Find(rounded);
   if (block == nullptr || block->bytes >= max_split_size_) return nullptr;
   MakeLive(block->lane->Take(block, rounded), lane, bytes);

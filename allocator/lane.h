@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_ALLOCATOR_LANE_H_
 #define BLOCKYARD_ALLOCATOR_LANE_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -107,6 +108,24 @@ class Lane {
       stocked_->push_back(this);
     }
     return block;
+  }
+
+  // Whether the free block after `block` is the one to serve `bytes`.
+  bool MayRecut(const Block& block, size_t bytes) const {
+    const Block* rest = block.right;
+    return kind_ == kSmall && block.lane == this && rest != nullptr &&
+           rest == lists_.FindQuickly(bytes) && rest->bytes > bytes;
+  }
+  // Moves the border between the two, as a Put and a Take would.
+  void Recut(Block& block, size_t bytes, Tick freed_at) {
+    Block& rest = *block.right;
+    rest.bytes = block.bytes + rest.bytes - bytes;
+    block.bytes = bytes;
+    rest.address = block.end();
+    rest.freed_at = freed_at;
+    rest.idle_head = 0;
+    rest.idle_tail = std::min(rest.idle_tail, rest.bytes);
+    lists_.Reclassify(&rest);
   }
 
   bool Holds(const Block* block) const {

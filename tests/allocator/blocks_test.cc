@@ -53,6 +53,22 @@ TEST_P(Blocks, SplitAndMergeAgain) {
   EXPECT_EQ(PeakReserved(), 96 * kMiB);
 }
 
+TEST_P(Blocks, ThatShrinkInPlaceLeaveTheirTailToTheirBusyStream) {
+  const StreamRef busy = NewStream();
+  Allocate(kKiB, busy);
+  KeepBusy(busy);
+  const Range longer = Allocate(64 * kKiB, busy);
+  Stamp(longer, busy, 1);
+  Free(longer);
+  EXPECT_EQ(Allocate(4 * kKiB - 1, busy).begin, longer.begin);
+  EXPECT_EQ(Stat("requested_bytes.all.current"), 5 * kKiB - 1);
+  EXPECT_EQ(Stat("active_bytes.all.current"), 5 * kKiB);
+  EXPECT_EQ(Stat("allocated_bytes.all.freed"), 64 * kKiB);
+
+  EXPECT_FALSE(Overlap(Allocate(kKiB, NewStream()), longer));
+  EXPECT_EQ(Allocate(kKiB, busy).begin, longer.begin + 4 * kKiB);
+}
+
 TEST_P(Blocks, AreReusedAtOnceOnTheirOwnBusyStream) {
   const StreamRef stream = NewStream();
   KeepBusy(stream);
@@ -292,6 +308,21 @@ TEST_P(Pages, MoveRatherThanGrow) {
   EXPECT_EQ(PeakReserved(), 192 * kMiB);
   EXPECT_GT(Stats().page_moves, 0);
   EXPECT_THAT(allocator().BaseAllocation(moved.end() - 1), IsOkAndHolds(moved));
+}
+
+TEST_P(Pages, GrowByLessOnceHolesWasteMuch) {
+  std::vector<Range> blocks(64);
+  for (Range& block : blocks) block = Allocate(3 * kMiB, kLegacy);
+  EXPECT_EQ(Stats().segments.current(), 16);
+  // None of these touches the edge of a 12 MiB page, so none can move.
+  for (size_t i = 1; i < blocks.size(); i += 4) Free(blocks[i]);
+  Allocate(4 * kMiB, kLegacy);
+  EXPECT_EQ(Reserved(), 196 * kMiB);
+}
+
+TEST_P(Pages, AreLargerUnderAHugeBlock) {
+  Allocate(kGiB, kLegacy);
+  EXPECT_EQ(Stats().segments.current(), 32);
 }
 
 TEST_P(Pages, StayMappedForTheNextMoveOfAnySizeThatFits) {
