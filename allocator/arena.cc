@@ -68,14 +68,15 @@ void Arena::PruneLanes(absl::FunctionRef<bool(const Timeline&)> unused) {
 void Arena::Sweep(const Lane* except, Horizon horizon, size_t most_lanes) {
   for (size_t left = std::min(most_lanes, stocked_.size()); left > 0; --left) {
     if (next_to_sweep_ >= stocked_.size()) next_to_sweep_ = 0;
-    Lane& lane = *stocked_[next_to_sweep_++];
+    Lane& lane = *stocked_[next_to_sweep_];
     if (&lane != except) SweepLane(lane, horizon);
+    if (lane.lists().empty()) {
+      lane.Unlist();
+      stocked_.erase(stocked_.begin() + static_cast<ptrdiff_t>(next_to_sweep_));
+    } else {
+      ++next_to_sweep_;
+    }
   }
-  std::erase_if(stocked_, [](Lane* lane) {
-    if (!lane->lists().empty()) return false;
-    lane->Unlist();
-    return true;
-  });
 }
 
 void Arena::SweepLane(Lane& lane, Horizon horizon) {

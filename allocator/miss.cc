@@ -39,7 +39,7 @@ namespace {
 // With thousands of streams, ask a few at a time until one has something.
 constexpr size_t kLanesPerSweep = 16;
 // Less than this is not worth the driver calls that it takes to ask a stream.
-constexpr size_t kLeastSweptBytes = 32 * kKiB;
+constexpr size_t kLeastSweptBytes = 64 * kKiB;
 // A block that is kept whole serves only requests this close to its size.
 constexpr size_t kMaxUnsplitWaste = 20 * kMiB;
 
@@ -138,8 +138,8 @@ Block* Miss::TakeFinished() {
   return TakeFree();
 }
 
-// Many streams that share a few free bytes would take them from each other at
-// every request. Growing a little ends that.
+// Many streams would take the gaps between their small blocks from each other
+// at every request. Growing until each has room to spare ends that.
 bool Miss::IsSweepWorthwhile() const {
   const size_t lanes = arena_.stocked().size();
   if (retried_ || arena_.kind() == kLarge || lanes <= kLanesPerSweep)
@@ -147,7 +147,7 @@ bool Miss::IsSweepWorthwhile() const {
   const Counters& counters = heap_.context_.counters;
   const size_t reserved = counters.reserved_bytes.Read(kSmall).current;
   const size_t active = counters.active_bytes.Read(kSmall).current;
-  return reserved - active >= lanes * kLeastSweptBytes;
+  return reserved - active >= (lanes * kLeastSweptBytes) + (active / 2);
 }
 
 Miss::Result Miss::ReleaseAndGrow() {

@@ -110,25 +110,26 @@ TEST_P(Hit, AlsoAsksAForeignStreamForItsId) {
 
 TEST_P(Hit, StaysTheRuleAmongThousandsOfStreams) {
   constexpr size_t kStreams = 2000;
-  constexpr size_t kRequests = 100'000;
+  constexpr size_t kRequests = 400'000;
   std::vector<StreamRef> streams(kStreams);
   for (StreamRef& stream : streams) {
     stream = allocator_.CreateStream(0, {}, /*announced=*/true).value();
   }
   std::vector<Address> blocks(10 * kStreams);
   std::minstd_rand random(1);
-  const uint64_t calls_before = driver_.call_count();
+  uint64_t calls_before = 0;
   for (size_t i = 0; i < kRequests; ++i) {
+    if (i == kRequests / 2) calls_before = driver_.call_count();
     const size_t slot = i < blocks.size() ? i : random() % blocks.size();
     ASSERT_OK(allocator_.Free(blocks[slot]));
     ASSERT_OK_AND_ASSIGN(blocks[slot],
                          allocator_.Allocate(1 + (random() % (8 * kKiB)),
                                              streams[slot % kStreams]));
   }
-  EXPECT_LT(driver_.call_count() - calls_before, kRequests);
+  EXPECT_LT(driver_.call_count() - calls_before, kRequests / 200);
   const Counters counters = allocator_.Stats(0).value();
   EXPECT_LE(counters.reserved_bytes.peak(),
-            counters.allocated_bytes.peak() + (kStreams * 40 * kKiB));
+            (counters.allocated_bytes.peak() * 3 / 2) + (kStreams * 70 * kKiB));
 }
 
 }  // namespace
