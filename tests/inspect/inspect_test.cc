@@ -103,6 +103,14 @@ TEST_F(InspectTest, ScopesPastTheLimitsAreRefused) {
   EXPECT_THAT(scopes_.Push("a").ToString(), HasSubstr("is a pop missing"));
 }
 
+TEST_F(InspectTest, ScopesThatAreTooDeepUseUpNoNames) {
+  for (size_t i = 0; i < Scopes::kMaxDepth; ++i) ASSERT_OK(scopes_.Push("a"));
+  for (size_t i = 0; i <= Scopes::kMaxNames; ++i) {
+    ASSERT_THAT(scopes_.Push(std::to_string(i)).ToString(),
+                HasSubstr("is a pop missing"));
+  }
+}
+
 TEST_F(InspectTest, BlockOfMovedPagesIsListedOnceAsLive) {
   std::vector<Address> blocks(4);
   for (Address& block : blocks) block = Allocate(64 * kMiB);
