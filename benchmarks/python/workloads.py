@@ -151,7 +151,12 @@ def fsdp_train() -> Steps:
     if torch.are_deterministic_algorithms_enabled():
         # The fake reduce-scatter writes nothing, which would leave the gradients undefined.
         model.register_comm_hook(None, lambda _, whole, shard: shard.copy_(whole[: len(shard)]))
-    return train(model, lambda: language_loss(model, 2, random.randint(512, 2048)))
+    try:
+        yield from train(model, lambda: language_loss(model, 2, random.randint(512, 2048)))
+    finally:
+        # FSDP's shards are never collected, and would count against every later job.
+        for shard in model.parameters():
+            shard.untyped_storage().resize_(0)
 
 
 def bert_serve(largest_batch: int = 256) -> Steps:
