@@ -8,9 +8,10 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "allocator/block.h"
-#include "driver/types.h"
-#include "stats/counters.h"
-#include "stream/format.h"
+#include "base/bytes.h"
+#include "base/format.h"
+#include "base/ids.h"
+#include "base/range.h"
 
 namespace blockyard::internal {
 

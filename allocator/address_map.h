@@ -13,8 +13,8 @@
 #include "absl/status/status.h"
 #include "allocator/block.h"
 #include "allocator/types.h"
-#include "driver/types.h"
-#include "stats/counters.h"
+#include "base/ids.h"
+#include "base/range.h"
 
 namespace blockyard::internal {
 

@@ -20,12 +20,12 @@
 #include "allocator/heap.h"
 #include "allocator/options.h"
 #include "allocator/types.h"
+#include "base/format.h"
+#include "base/ids.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
 #include "stats/counters.h"
 #include "stats/snapshot.h"
-#include "stream/format.h"
 #include "stream/known_streams.h"
 
 namespace blockyard::internal {

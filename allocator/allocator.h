@@ -11,9 +11,11 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "allocator/fork_detector.h"
 #include "allocator/options.h"
 #include "allocator/types.h"
+#include "base/fork_detector.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "driver/driver.h"
 #include "driver/types.h"
 #include "stats/counters.h"

@@ -14,10 +14,11 @@
 #include "allocator/heap.h"
 #include "allocator/hit_path.h"
 #include "allocator/types.h"
-#include "driver/status_macros.h"
+#include "base/format.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 #include "driver/types.h"
-#include "stats/snapshot.h"
-#include "stream/format.h"
 
 namespace blockyard::internal {
 namespace {

@@ -10,10 +10,10 @@
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/heap.h"
+#include "base/format.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
 #include "driver/types.h"
-#include "stream/format.h"
 #include "stream/known_streams.h"
 
 namespace blockyard::internal {

@@ -16,10 +16,10 @@
 #include "allocator/types.h"
 #include "allocator/view.h"
 #include "allocator/view_cache.h"
-#include "driver/types.h"
-#include "stats/counters.h"
-#include "stats/snapshot.h"
-#include "stream/reserve.h"
+#include "base/bytes.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/reserve.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

@@ -14,9 +14,8 @@
 #include "allocator/segment_space.h"
 #include "allocator/types.h"
 #include "allocator/view_cache.h"
-#include "driver/types.h"
-#include "stats/counters.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

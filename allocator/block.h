@@ -10,7 +10,7 @@
 
 #include "absl/base/optimization.h"
 #include "absl/container/inlined_vector.h"
-#include "driver/types.h"
+#include "base/range.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

@@ -4,8 +4,8 @@
 #include <cstddef>
 
 #include "allocator/types.h"
-#include "driver/types.h"
-#include "stats/counters.h"
+#include "base/bytes.h"
+#include "base/ids.h"
 
 namespace blockyard::internal {
 namespace {

@@ -11,11 +11,11 @@
 #include "allocator/block.h"
 #include "allocator/scrap.h"
 #include "allocator/types.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
 #include "stats/counters.h"
-#include "stats/snapshot.h"
 #include "stream/counted_driver.h"
 
 namespace blockyard::internal {

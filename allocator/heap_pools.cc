@@ -18,11 +18,13 @@
 #include "allocator/types.h"
 #include "allocator/view.h"
 #include "allocator/view_cache.h"
-#include "driver/status_macros.h"
+#include "base/bytes.h"
+#include "base/format.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 #include "driver/types.h"
 #include "stats/counters.h"
-#include "stats/snapshot.h"
-#include "stream/format.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

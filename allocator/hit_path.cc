@@ -7,7 +7,7 @@
 #include "allocator/heap.h"
 #include "allocator/lane.h"
 #include "allocator/types.h"
-#include "driver/types.h"
+#include "base/bytes.h"
 
 namespace blockyard::internal {
 

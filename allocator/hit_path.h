@@ -14,8 +14,9 @@
 #include "allocator/heap.h"
 #include "allocator/lane.h"
 #include "allocator/types.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "driver/types.h"
-#include "stats/snapshot.h"
 
 namespace blockyard::internal {
 

@@ -9,9 +9,8 @@
 #include "absl/base/optimization.h"
 #include "allocator/block.h"
 #include "allocator/free_lists.h"
-#include "driver/types.h"
-#include "stats/counters.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

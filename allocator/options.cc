@@ -22,9 +22,9 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
-#include "stats/snapshot.h"
+#include "base/bytes.h"
+#include "base/ids.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

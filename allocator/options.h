@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
 
 namespace blockyard::internal {
 

@@ -15,11 +15,13 @@
 #include "allocator/lane.h"
 #include "allocator/scrap.h"
 #include "allocator/types.h"
-#include "driver/status_macros.h"
+#include "base/bytes.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/reserve.h"
+#include "base/status_macros.h"
 #include "driver/types.h"
 #include "stats/counters.h"
-#include "stats/snapshot.h"
-#include "stream/reserve.h"
 
 namespace blockyard::internal {
 namespace {

@@ -11,9 +11,8 @@
 #include "allocator/heap_context.h"
 #include "allocator/lane.h"
 #include "allocator/types.h"
-#include "driver/types.h"
-#include "stats/counters.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
+#include "base/range.h"
 
 namespace blockyard::internal {
 

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "allocator/lane.h"
-#include "driver/types.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "stream/counted_driver.h"
 
 namespace blockyard::internal {

@@ -9,8 +9,9 @@
 #include "absl/status/status.h"
 #include "allocator/block.h"
 #include "allocator/types.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "driver/types.h"
-#include "stats/counters.h"
 #include "stream/counted_driver.h"
 
 namespace blockyard::internal {

@@ -12,11 +12,12 @@
 #include "allocator/lane.h"
 #include "allocator/scrap.h"
 #include "allocator/types.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/reserve.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
 #include "driver/types.h"
-#include "stats/snapshot.h"
-#include "stream/reserve.h"
 
 namespace blockyard::internal {
 

@@ -12,9 +12,9 @@
 #include "allocator/lane.h"
 #include "allocator/scrap.h"
 #include "allocator/types.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "driver/types.h"
-#include "stats/counters.h"
-#include "stats/snapshot.h"
 
 namespace blockyard::internal {
 

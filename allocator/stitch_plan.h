@@ -7,7 +7,7 @@
 #include "allocator/block.h"
 #include "allocator/lane.h"
 #include "allocator/page_space.h"
-#include "driver/types.h"
+#include "base/range.h"
 
 namespace blockyard::internal {
 

@@ -6,9 +6,10 @@
 #include <functional>
 #include <optional>
 
+#include "base/bytes.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "driver/types.h"
-#include "stats/counters.h"
-#include "stats/snapshot.h"
 
 namespace blockyard::internal {
 

@@ -9,7 +9,7 @@
 #include "allocator/page_space.h"
 #include "allocator/stitch_plan.h"
 #include "allocator/types.h"
-#include "driver/types.h"
+#include "base/range.h"
 
 namespace blockyard::internal {
 namespace {

@@ -11,7 +11,7 @@
 #include "allocator/page_space.h"
 #include "allocator/stitch_plan.h"
 #include "allocator/types.h"
-#include "driver/types.h"
+#include "base/range.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

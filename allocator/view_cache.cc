@@ -19,11 +19,12 @@
 #include "allocator/stitch_plan.h"
 #include "allocator/types.h"
 #include "allocator/view.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
+#include "base/bytes.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/reserve.h"
+#include "base/status_macros.h"
 #include "stats/counters.h"
-#include "stats/snapshot.h"
-#include "stream/reserve.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

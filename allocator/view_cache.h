@@ -14,8 +14,8 @@
 #include "allocator/scrap.h"
 #include "allocator/stitch_plan.h"
 #include "allocator/view.h"
-#include "driver/types.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

@@ -23,8 +23,8 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
+#include "base/status_macros.h"
 #include "benchmarks/results.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::benchmarks {
 namespace {

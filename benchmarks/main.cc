@@ -16,6 +16,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
 #include "benchmarks/allocators/entrant.h"
 #include "benchmarks/isolation.h"
 #include "benchmarks/measures/calls.h"
@@ -29,8 +31,6 @@
 #include "benchmarks/report/summary.h"
 #include "benchmarks/results.h"
 #include "benchmarks/transfers/transfers.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
 
 namespace blockyard::benchmarks {
 namespace {

@@ -27,13 +27,13 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
 #include "allocator/options.h"
+#include "base/status_macros.h"
 #include "benchmarks/allocators/entrant.h"
 #include "benchmarks/isolation.h"
 #include "benchmarks/measures/replay.h"
 #include "benchmarks/measures/workload.h"
 #include "driver/driver.h"
 #include "driver/open_driver.h"
-#include "driver/status_macros.h"
 
 using Words = std::vector<std::string>;
 

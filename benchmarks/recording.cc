@@ -14,9 +14,9 @@
 #include "allocator/allocator.h"
 #include "allocator/inspect/scopes.h"
 #include "allocator/types.h"
+#include "base/range.h"
 #include "benchmark/benchmark.h"
 #include "driver/simulated/simulated_driver.h"
-#include "driver/types.h"
 #include "trace/recorder.h"
 
 namespace blockyard::internal {

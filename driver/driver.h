@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/range.h"
 #include "driver/types.h"
 
 namespace blockyard::internal {

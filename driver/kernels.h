@@ -6,6 +6,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "base/range.h"
 #include "driver/types.h"
 
 namespace blockyard::internal {

@@ -11,7 +11,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "stream/format.h"
+#include "base/format.h"
+#include "base/ids.h"
 
 namespace blockyard::internal {
 namespace {

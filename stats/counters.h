@@ -9,12 +9,9 @@
 #include "absl/base/optimization.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "base/ids.h"
 
 namespace blockyard::internal {
-
-// Blocks of up to 1 MiB live, and are counted, apart from larger ones.
-enum SizeKind : uint8_t { kSmall, kLarge };
-inline constexpr std::array<SizeKind, 2> kSizeKinds = {kSmall, kLarge};
 
 // A quantity that rises and falls, by kind of block and in all.
 class Gauge {

@@ -6,13 +6,14 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "driver/types.h"
+#include "base/format.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "stats/counters.h"
 #include "stats/dump.h"
 #include "stats/dump_terms.h"
 #include "stats/escape.h"
 #include "stats/snapshot.h"
-#include "stream/format.h"
 
 namespace blockyard::internal {
 namespace {

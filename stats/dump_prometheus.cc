@@ -6,11 +6,12 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
+#include "base/format.h"
+#include "base/ids.h"
 #include "stats/dump.h"
 #include "stats/dump_terms.h"
 #include "stats/escape.h"
 #include "stats/snapshot.h"
-#include "stream/format.h"
 
 namespace blockyard::internal {
 namespace {

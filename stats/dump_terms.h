@@ -7,7 +7,8 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "driver/types.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "stats/snapshot.h"
 
 // The words and sums that the dumps share.

@@ -9,14 +9,16 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "base/format.h"
+#include "base/format_bytes.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "driver/types.h"
 #include "stats/counters.h"
 #include "stats/dump.h"
 #include "stats/dump_terms.h"
 #include "stats/escape.h"
-#include "stats/format_bytes.h"
 #include "stats/snapshot.h"
-#include "stream/format.h"
 
 namespace blockyard::internal {
 namespace {

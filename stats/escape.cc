@@ -10,7 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "stream/format.h"
+#include "base/format.h"
 
 namespace blockyard::internal {
 namespace {

@@ -8,10 +8,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "base/format.h"
+#include "base/format_bytes.h"
+#include "base/ids.h"
 #include "stats/counters.h"
-#include "stats/format_bytes.h"
-#include "stats/snapshot.h"
-#include "stream/format.h"
 
 namespace blockyard::internal {
 namespace {

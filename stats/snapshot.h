@@ -6,20 +6,13 @@
 #include <string>
 #include <vector>
 
+#include "base/ids.h"
+#include "base/range.h"
 #include "driver/types.h"
 #include "stats/counters.h"
 
 namespace blockyard::internal {
 
-// Stands for pinned host memory where a device is expected.
-inline constexpr int kHostDevice = -128;
-
-using PoolId = uint64_t;
-inline constexpr PoolId kDefaultPool = 0;
-// Segments, unless the backing option is set.
-inline constexpr PoolId kLegacyPool = 1;
-
-enum class Backing : uint8_t { kPages, kSegments };
 enum class BlockState : uint8_t { kLive, kPending, kFree };
 
 struct BlockSnapshot {

@@ -9,11 +9,11 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/reserve.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
 #include "driver/types.h"
 #include "stream/known_streams.h"
-#include "stream/reserve.h"
 
 namespace blockyard::internal {
 

@@ -9,9 +9,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/reserve.h"
 #include "driver/types.h"
 #include "stream/counted_driver.h"
-#include "stream/reserve.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "stream/thread_token.h"
+#include "base/thread_token.h"
 
 namespace blockyard::internal {
 

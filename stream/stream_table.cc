@@ -10,15 +10,16 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "base/range.h"
+#include "base/reserve.h"
+#include "base/status_macros.h"
+#include "base/thread_token.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
 #include "driver/types.h"
 #include "stream/capture_watch.h"
 #include "stream/counted_driver.h"
 #include "stream/fences.h"
 #include "stream/known_streams.h"
-#include "stream/reserve.h"
-#include "stream/thread_token.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {

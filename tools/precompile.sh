@@ -10,7 +10,7 @@ precompile() {
   shift 2
   mkdir -p "$folder"
   grep -rhE --include='*.h' --include='*.cc' '^#include ("absl/.*"|<[a-z_]+>)$' \
-    "$checkout"/{allocator,driver,stream} | sort -u >"$folder/precompiled.h"
+    "$checkout"/{allocator,base,driver,stream} | sort -u >"$folder/precompiled.h"
   # shellcheck disable=SC2046 # The flags are separate words.
   "${CXX:-g++}" -std=c++20 -fPIC -fstack-protector -fno-omit-frame-pointer -U_FORTIFY_SOURCE "$@" \
     $(pkg-config --cflags-only-I absl_base) -x c++-header "$folder/precompiled.h" || return

@@ -16,7 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "driver/types.h"
 #include "trace/csv_table.h"
 #include "trace/input_file.h"

@@ -15,7 +15,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "absl/types/span.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "trace/input_file.h"
 #include "trace/numbers.h"
 #include "trace/read_limits.h"

@@ -8,9 +8,10 @@
 #include "absl/algorithm/container.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
 #include "driver/kernels.h"
-#include "driver/status_macros.h"
 #include "driver/types.h"
 #include "trace/trace.h"
 

@@ -7,6 +7,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
+#include "base/range.h"
 #include "driver/driver.h"
 #include "driver/kernels.h"
 #include "driver/types.h"

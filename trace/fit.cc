@@ -10,9 +10,9 @@
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/options.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
 #include "trace/replay.h"
 #include "trace/trace.h"
 

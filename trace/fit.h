@@ -6,8 +6,8 @@
 
 #include "absl/status/statusor.h"
 #include "allocator/options.h"
+#include "base/bytes.h"
 #include "driver/driver.h"
-#include "driver/types.h"
 #include "trace/trace.h"
 
 namespace blockyard::internal {

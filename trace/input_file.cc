@@ -14,8 +14,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
 #include "trace/read_limits.h"
 
 namespace blockyard::internal {

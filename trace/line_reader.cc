@@ -11,7 +11,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "trace/input_file.h"
 #include "trace/read_limits.h"
 #include "trace/text.h"

@@ -6,7 +6,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
-#include "driver/types.h"
+#include "base/bytes.h"
 
 namespace blockyard::internal {
 

@@ -19,9 +19,9 @@
 #include "allocator/allocator.h"
 #include "allocator/inspect/scopes.h"
 #include "allocator/types.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 #include "trace/recorder_file.h"
 
 namespace blockyard::internal {

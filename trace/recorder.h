@@ -13,8 +13,8 @@
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/inspect/scopes.h"
-#include "allocator/spin_lock.h"
 #include "allocator/types.h"
+#include "base/spin_lock.h"
 #include "trace/recorder_file.h"
 
 namespace blockyard::internal {

@@ -29,6 +29,8 @@
 #include "absl/strings/str_replace.h"
 #include "allocator/inspect/scopes.h"
 #include "allocator/types.h"
+#include "base/bytes.h"
+#include "base/range.h"
 #include "driver/types.h"
 #include "stats/escape.h"
 

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
+#include "base/range.h"
 #include "driver/kernels.h"
 #include "driver/types.h"
 #include "trace/device_work.h"

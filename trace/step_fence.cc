@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "absl/status/status.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "driver/types.h"
 
 namespace blockyard::internal {

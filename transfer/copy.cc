@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "allocator/types.h"
-#include "driver/status_macros.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
+#include "base/status_macros.h"
 #include "transfer/operand.h"
 
 namespace blockyard::internal {

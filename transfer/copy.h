@@ -6,8 +6,8 @@
 
 #include "absl/status/status.h"
 #include "allocator/allocator.h"
+#include "base/range.h"
 #include "driver/driver.h"
-#include "driver/types.h"
 #include "transfer/submit.h"
 
 // Copies and fills. Each checks all its arguments before it queues anything,

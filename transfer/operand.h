@@ -6,8 +6,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
+#include "base/range.h"
 #include "driver/driver.h"
-#include "driver/types.h"
 
 namespace blockyard::internal {
 

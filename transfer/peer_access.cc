@@ -4,8 +4,8 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "allocator/types.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "transfer/operand.h"
 
 namespace blockyard::internal {

@@ -4,8 +4,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
+#include "base/range.h"
 #include "driver/driver.h"
-#include "driver/types.h"
 
 // What a pointer is, and pinning the caller's own memory.
 namespace blockyard::internal {

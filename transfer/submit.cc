@@ -1,8 +1,8 @@
 #include "transfer/submit.h"
 
 #include "absl/container/inlined_vector.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

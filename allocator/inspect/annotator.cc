@@ -8,9 +8,9 @@
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/types.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal {
 

@@ -8,7 +8,7 @@
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/types.h"
-#include "driver/types.h"
+#include "base/range.h"
 
 namespace blockyard::internal {
 

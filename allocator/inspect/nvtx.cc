@@ -5,7 +5,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/inspect/annotator.h"
-#include "driver/types.h"
+#include "base/range.h"
 
 #if __has_include(<nvtx3/nvToolsExtMem.h>)
 

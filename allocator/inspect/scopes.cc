@@ -14,10 +14,10 @@
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/types.h"
-#include "driver/status_macros.h"
+#include "base/format.h"
+#include "base/status_macros.h"
 #include "stats/escape.h"
 #include "stats/snapshot.h"
-#include "stream/format.h"
 
 namespace blockyard::internal {
 namespace {

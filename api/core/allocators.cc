@@ -8,7 +8,7 @@
 #include "api/blockyard.h"
 #include "api/boundary.h"
 #include "api/instance.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal {
 extern "C" {

@@ -2,7 +2,7 @@
 #define BLOCKYARD_API_CORE_BACKING_H_
 
 #include "api/blockyard.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
 
 namespace blockyard::internal {
 

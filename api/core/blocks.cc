@@ -9,9 +9,9 @@
 #include "api/blockyard.h"
 #include "api/boundary.h"
 #include "api/instance.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
-#include "stats/snapshot.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

@@ -9,8 +9,8 @@
 #include "api/boundary.h"
 #include "api/core/backing.h"
 #include "api/instance.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

@@ -11,8 +11,9 @@
 #include "api/boundary.h"
 #include "api/core/backing.h"
 #include "api/instance.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 #include "stats/counters.h"
 #include "stats/snapshot.h"
 

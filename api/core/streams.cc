@@ -5,9 +5,9 @@
 #include "api/blockyard.h"
 #include "api/boundary.h"
 #include "api/instance.h"
-#include "driver/status_macros.h"
+#include "base/format.h"
+#include "base/status_macros.h"
 #include "driver/types.h"
-#include "stream/format.h"
 
 namespace blockyard::internal {
 namespace {

@@ -10,7 +10,7 @@
 #include "api/boundary.h"
 #include "api/inspect/hand_over.h"
 #include "api/instance.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "stats/snapshot.h"
 
 namespace blockyard::internal {

@@ -16,7 +16,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "driver/types.h"
+#include "base/range.h"
 #include "stats/escape.h"
 #include "stats/snapshot.h"
 #include "trace/replay.h"

@@ -6,8 +6,8 @@
 #include "api/blockyard.h"
 #include "api/boundary.h"
 #include "api/instance.h"
+#include "base/range.h"
 #include "driver/driver.h"
-#include "driver/types.h"
 #include "transfer/copy.h"
 #include "transfer/submit.h"
 

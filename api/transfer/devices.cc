@@ -6,8 +6,8 @@
 #include "api/blockyard.h"
 #include "api/boundary.h"
 #include "api/instance.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
 #include "transfer/peer_access.h"
 
 namespace blockyard::internal {

@@ -6,9 +6,9 @@
 #include "api/blockyard.h"
 #include "api/boundary.h"
 #include "api/instance.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
 
 namespace blockyard::internal {
 

@@ -6,9 +6,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "benchmarks/allocators/contender.h"
 #include "benchmarks/allocators/device.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::benchmarks {
 

@@ -14,11 +14,11 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
+#include "base/status_macros.h"
 #include "benchmarks/allocators/contender.h"
 #include "benchmarks/allocators/device.h"
 #include "benchmarks/allocators/entrant.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::benchmarks {
 namespace {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "allocator/allocator.h"
+#include "base/range.h"
 #include "benchmark/benchmark.h"
 #include "driver/simulated/simulated_driver.h"
 #include "driver/types.h"

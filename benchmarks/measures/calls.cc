@@ -6,14 +6,14 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
 #include "benchmark/benchmark.h"
 #include "benchmarks/allocators/contender.h"
 #include "benchmarks/allocators/device.h"
 #include "benchmarks/allocators/entrant.h"
 #include "benchmarks/measures/timed_case.h"
 #include "benchmarks/results.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
 
 namespace blockyard::benchmarks {
 namespace {

@@ -11,6 +11,7 @@
 #include "absl/types/span.h"
 #include "allocator/allocator.h"
 #include "allocator/options.h"
+#include "base/status_macros.h"
 #include "benchmarks/allocators/contender.h"
 #include "benchmarks/allocators/entrant.h"
 #include "benchmarks/measures/player.h"
@@ -23,7 +24,6 @@
 #include "driver/kernels.h"
 #include "driver/open_driver.h"
 #include "driver/open_kernels.h"
-#include "driver/status_macros.h"
 #include "driver/types.h"
 #include "trace/replay.h"
 

@@ -5,8 +5,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/status_macros.h"
 #include "benchmarks/allocators/entrant.h"
-#include "driver/status_macros.h"
 #include "trace/trace.h"
 
 namespace blockyard::benchmarks {

@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "benchmarks/allocators/contender.h"
 #include "benchmarks/allocators/entrant.h"
 #include "benchmarks/measures/player.h"
@@ -14,7 +15,6 @@
 #include "benchmarks/measures/workload.h"
 #include "benchmarks/results.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
 #include "trace/trace.h"
 
 namespace blockyard::benchmarks {

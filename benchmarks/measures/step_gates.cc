@@ -8,9 +8,9 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
 #include "driver/kernels.h"
-#include "driver/status_macros.h"
 #include "driver/types.h"
 #include "trace/trace.h"
 

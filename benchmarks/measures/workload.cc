@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "trace/read.h"
 #include "trace/text.h"
 #include "trace/trace.h"

@@ -16,10 +16,10 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
+#include "base/bytes.h"
 #include "benchmarks/report/report.h"
 #include "benchmarks/report/summary.h"
 #include "benchmarks/results.h"
-#include "driver/types.h"
 
 namespace blockyard::benchmarks {
 namespace {

@@ -11,11 +11,11 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "api/blockyard.h"
+#include "base/bytes.h"
+#include "base/status_macros.h"
 #include "benchmarks/allocators/device.h"
 #include "benchmarks/measures/statistics.h"
 #include "benchmarks/results.h"
-#include "driver/status_macros.h"
-#include "driver/types.h"
 
 #ifdef BLOCKYARD_HAS_CUDA_RUNTIME
 #include <cuda_runtime_api.h>

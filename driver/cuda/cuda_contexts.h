@@ -11,9 +11,10 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 #include "driver/argument_checks.h"
 #include "driver/cuda/cuda_api.h"
-#include "driver/status_macros.h"
 #include "driver/types.h"
 
 namespace blockyard::internal {

@@ -14,11 +14,11 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "driver/argument_checks.h"
 #include "driver/cuda/cuda_contexts.h"
 #include "driver/cuda/cuda_page_factory.h"
 #include "driver/cuda/cuda_pointers.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

@@ -20,12 +20,12 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/synchronization/mutex.h"
+#include "base/status_macros.h"
 #include "driver/argument_checks.h"
 #include "driver/cuda/cuda_contexts.h"
 #include "driver/cuda/cuda_driver.h"
 #include "driver/cuda/kernels_ptx.h"
 #include "driver/shared_library.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

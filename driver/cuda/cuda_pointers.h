@@ -2,9 +2,9 @@
 #define BLOCKYARD_DRIVER_CUDA_CUDA_POINTERS_H_
 
 #include "absl/status/statusor.h"
+#include "base/range.h"
 #include "driver/cuda/cuda_contexts.h"
 #include "driver/driver.h"
-#include "driver/types.h"
 
 namespace blockyard::internal {
 

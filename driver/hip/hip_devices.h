@@ -9,9 +9,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/status_macros.h"
 #include "driver/argument_checks.h"
 #include "driver/hip/hip_api.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 

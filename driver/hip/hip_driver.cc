@@ -17,9 +17,9 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
+#include "base/status_macros.h"
 #include "driver/argument_checks.h"
 #include "driver/hip/hip_devices.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

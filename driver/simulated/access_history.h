@@ -5,9 +5,9 @@
 #include <optional>
 #include <vector>
 
+#include "base/range.h"
 #include "driver/simulated/interval_map.h"
 #include "driver/simulated/scheduler.h"
-#include "driver/types.h"
 
 namespace blockyard::internal::simulated {
 

@@ -7,8 +7,8 @@
 #include <iterator>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "driver/simulated/simulated_types.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal::simulated {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal::simulated {
 namespace {

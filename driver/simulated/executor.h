@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/range.h"
 #include "driver/simulated/access_history.h"
 #include "driver/simulated/memory.h"
 #include "driver/simulated/memory_map.h"
@@ -15,7 +16,6 @@
 #include "driver/simulated/scheduler.h"
 #include "driver/simulated/violations.h"
 #include "driver/simulated/work.h"
-#include "driver/types.h"
 
 namespace blockyard::internal::simulated {
 

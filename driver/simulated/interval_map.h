@@ -7,7 +7,7 @@
 #include <optional>
 #include <utility>
 
-#include "driver/types.h"
+#include "base/range.h"
 
 namespace blockyard::internal::simulated {
 

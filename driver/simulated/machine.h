@@ -10,6 +10,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 #include "driver/simulated/access_history.h"
 #include "driver/simulated/call_gate.h"
 #include "driver/simulated/captures.h"
@@ -22,7 +24,6 @@
 #include "driver/simulated/streams.h"
 #include "driver/simulated/violations.h"
 #include "driver/simulated/work.h"
-#include "driver/status_macros.h"
 #include "driver/types.h"
 
 namespace blockyard::internal::simulated {

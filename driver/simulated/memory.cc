@@ -5,8 +5,8 @@
 #include <iterator>
 
 #include "absl/strings/str_cat.h"
+#include "base/status_macros.h"
 #include "driver/argument_checks.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal::simulated {
 namespace {

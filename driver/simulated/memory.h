@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/range.h"
 #include "driver/driver.h"
 #include "driver/simulated/access_history.h"
 #include "driver/simulated/address_space.h"

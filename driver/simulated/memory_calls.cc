@@ -1,8 +1,8 @@
 // SimulatedDriver's calls about memory.
 
+#include "base/status_macros.h"
 #include "driver/simulated/machine.h"
 #include "driver/simulated/simulated_driver.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

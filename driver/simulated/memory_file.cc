@@ -9,7 +9,7 @@
 #include <cerrno>
 
 #include "absl/memory/memory.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal::simulated {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "driver/types.h"
+#include "base/range.h"
 
 namespace blockyard::internal::simulated {
 

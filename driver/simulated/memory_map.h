@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "base/range.h"
 #include "driver/simulated/scheduler.h"
 #include "driver/simulated/violations.h"
 #include "driver/types.h"

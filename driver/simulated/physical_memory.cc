@@ -6,8 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include "base/status_macros.h"
 #include "driver/simulated/simulated_types.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal::simulated {
 namespace {

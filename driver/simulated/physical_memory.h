@@ -9,9 +9,9 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/range.h"
 #include "driver/simulated/interval_map.h"
 #include "driver/simulated/memory_file.h"
-#include "driver/types.h"
 
 namespace blockyard::internal::simulated {
 

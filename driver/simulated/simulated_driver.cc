@@ -4,9 +4,9 @@
 
 #include <utility>
 
+#include "base/status_macros.h"
 #include "driver/simulated/machine.h"
 #include "driver/simulated/simulated_kernels.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 

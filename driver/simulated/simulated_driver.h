@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/range.h"
 #include "driver/driver.h"
 #include "driver/kernels.h"
 #include "driver/simulated/simulated_types.h"

@@ -11,9 +11,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "base/status_macros.h"
 #include "driver/simulated/graph.h"
 #include "driver/simulated/handle_table.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal::simulated {
 namespace {

@@ -6,7 +6,7 @@
 #include <ostream>
 
 #include "absl/time/time.h"
-#include "driver/types.h"
+#include "base/bytes.h"
 
 namespace blockyard::internal {
 

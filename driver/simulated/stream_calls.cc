@@ -2,10 +2,10 @@
 
 #include <utility>
 
+#include "base/status_macros.h"
 #include "driver/argument_checks.h"
 #include "driver/simulated/machine.h"
 #include "driver/simulated/simulated_driver.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 

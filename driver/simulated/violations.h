@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "driver/types.h"
+#include "base/range.h"
 
 namespace blockyard::internal::simulated {
 

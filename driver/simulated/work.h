@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "driver/types.h"
+#include "base/range.h"
 
 namespace blockyard::internal::simulated {
 

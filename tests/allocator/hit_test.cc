@@ -10,10 +10,12 @@
 
 #include "allocator/allocator.h"
 #include "allocator/options.h"
+#include "base/bytes.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "driver/simulated/simulated_driver.h"
 #include "driver/types.h"
 #include "gtest/gtest.h"
-#include "stats/snapshot.h"
 #include "tests/support/status_matchers.h"
 
 namespace {

@@ -5,10 +5,10 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "driver/types.h"
+#include "base/bytes.h"
+#include "base/ids.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
-#include "stats/snapshot.h"
 #include "tests/support/status_matchers.h"
 
 namespace blockyard::internal {

@@ -4,7 +4,7 @@
 
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "tests/support/status_matchers.h"
 
 namespace blockyard::internal {

@@ -7,7 +7,7 @@
 #include <map>
 #include <set>
 
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "tests/driver/conformance.h"
 #include "tests/support/status_matchers.h"
 

@@ -10,7 +10,7 @@
 #include "absl/status/status.h"
 #include "allocator/allocator.h"
 #include "allocator/inspect/scopes.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "gtest/gtest.h"
 #include "stats/dump.h"
 #include "tests/properties/watched_driver.h"

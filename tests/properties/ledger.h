@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/range.h"
 #include "driver/types.h"
 #include "tests/properties/model.h"
 

@@ -12,9 +12,10 @@
 #include <optional>
 #include <vector>
 
+#include "base/ids.h"
+#include "base/range.h"
 #include "driver/kernels.h"
 #include "driver/types.h"
-#include "stats/snapshot.h"
 
 namespace blockyard::internal {
 

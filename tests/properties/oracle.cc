@@ -8,7 +8,8 @@
 #include <vector>
 
 #include "absl/strings/str_format.h"
-#include "driver/status_macros.h"
+#include "base/ids.h"
+#include "base/status_macros.h"
 #include "stats/counters.h"
 #include "stats/snapshot.h"
 

@@ -6,7 +6,7 @@
 
 #include "absl/status/status.h"
 #include "allocator/allocator.h"
-#include "driver/types.h"
+#include "base/range.h"
 #include "tests/properties/model.h"
 #include "tests/properties/watched_driver.h"
 

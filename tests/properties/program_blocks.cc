@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "tests/properties/program.h"
 #include "transfer/copy.h"
 

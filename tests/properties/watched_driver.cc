@@ -3,7 +3,7 @@
 #include <new>
 #include <utility>
 
-#include "stats/snapshot.h"
+#include "base/ids.h"
 
 namespace blockyard::internal {
 namespace {

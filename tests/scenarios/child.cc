@@ -13,6 +13,8 @@
 #include "absl/time/time.h"
 #include "api/blockyard.h"
 #include "api/instance.h"
+#include "base/bytes.h"
+#include "base/range.h"
 #include "driver/kernels.h"
 #include "driver/open_kernels.h"
 #include "driver/shared_library.h"

@@ -11,11 +11,12 @@
 
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
+#include "base/ids.h"
+#include "base/range.h"
 #include "driver/kernels.h"
 #include "driver/types.h"
 #include "gtest/gtest.h"
 #include "stats/counters.h"
-#include "stats/snapshot.h"
 #include "tests/support/status_matchers.h"
 #include "tests/support/test_driver.h"
 

@@ -16,7 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "gtest/gtest.h"
 #include "tests/scenarios/scenario.h"
 

@@ -5,9 +5,9 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "base/status_macros.h"
 #include "driver/cuda/cuda_driver.h"
 #include "driver/open_kernels.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

@@ -17,8 +17,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "driver/status_macros.h"
-#include "stream/format.h"
+#include "base/format.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

@@ -14,8 +14,8 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
-#include "driver/status_macros.h"
 
 namespace blockyard::internal {
 namespace {

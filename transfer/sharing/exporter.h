@@ -9,7 +9,7 @@
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/types.h"
-#include "driver/types.h"
+#include "base/range.h"
 #include "transfer/sharing/channel.h"
 #include "transfer/sharing/protocol.h"
 

@@ -9,7 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "driver/status_macros.h"
+#include "base/status_macros.h"
 #include "transfer/sharing/channel.h"
 
 namespace blockyard::internal {

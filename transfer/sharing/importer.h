@@ -10,8 +10,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/types.h"
+#include "base/range.h"
 #include "driver/driver.h"
-#include "driver/types.h"
 #include "transfer/sharing/protocol.h"
 
 namespace blockyard::internal {

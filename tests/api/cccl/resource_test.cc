@@ -14,6 +14,7 @@
 #include "api/blockyard.hpp"
 #include "api/cccl/blockyard_cccl.hpp"
 #include "api/cccl/blockyard_thrust.hpp"
+#include "base/range.h"
 #include "driver/simulated/simulated_types.h"
 #include "driver/types.h"
 #include "gmock/gmock.h"

@@ -7,10 +7,10 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "base/status_macros.h"
 #include "driver/open_kernels.h"
 #include "driver/shared_library.h"
 #include "driver/simulated/simulated_driver.h"
-#include "driver/status_macros.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/driver/conformance.h"

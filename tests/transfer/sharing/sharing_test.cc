@@ -9,6 +9,8 @@
 
 #include "absl/status/status.h"
 #include "allocator/allocator.h"
+#include "base/bytes.h"
+#include "base/range.h"
 #include "driver/types.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"

@@ -1,5 +1,5 @@
-#ifndef BLOCKYARD_STATS_FORMAT_BYTES_H_
-#define BLOCKYARD_STATS_FORMAT_BYTES_H_
+#ifndef BLOCKYARD_BASE_FORMAT_BYTES_H_
+#define BLOCKYARD_BASE_FORMAT_BYTES_H_
 
 #include <cstdint>
 #include <string>
@@ -11,4 +11,4 @@ std::string FormatBytes(uint64_t bytes);
 
 }  // namespace blockyard::internal
 
-#endif  // BLOCKYARD_STATS_FORMAT_BYTES_H_
+#endif  // BLOCKYARD_BASE_FORMAT_BYTES_H_

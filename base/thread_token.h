@@ -1,5 +1,5 @@
-#ifndef BLOCKYARD_STREAM_THREAD_TOKEN_H_
-#define BLOCKYARD_STREAM_THREAD_TOKEN_H_
+#ifndef BLOCKYARD_BASE_THREAD_TOKEN_H_
+#define BLOCKYARD_BASE_THREAD_TOKEN_H_
 
 #include <atomic>
 #include <cstdint>
@@ -16,4 +16,4 @@ inline uint64_t ThreadToken() {
 
 }  // namespace blockyard::internal
 
-#endif  // BLOCKYARD_STREAM_THREAD_TOKEN_H_
+#endif  // BLOCKYARD_BASE_THREAD_TOKEN_H_

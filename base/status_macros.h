@@ -1,5 +1,5 @@
-#ifndef BLOCKYARD_DRIVER_STATUS_MACROS_H_
-#define BLOCKYARD_DRIVER_STATUS_MACROS_H_
+#ifndef BLOCKYARD_BASE_STATUS_MACROS_H_
+#define BLOCKYARD_BASE_STATUS_MACROS_H_
 
 #include <utility>
 
@@ -26,4 +26,4 @@
   BLOCKYARD_ASSIGN_OR_RETURN_INNER(BLOCKYARD_JOIN(result_, __LINE__), target, \
                                    expression)
 
-#endif  // BLOCKYARD_DRIVER_STATUS_MACROS_H_
+#endif  // BLOCKYARD_BASE_STATUS_MACROS_H_

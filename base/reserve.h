@@ -1,5 +1,5 @@
-#ifndef BLOCKYARD_STREAM_RESERVE_H_
-#define BLOCKYARD_STREAM_RESERVE_H_
+#ifndef BLOCKYARD_BASE_RESERVE_H_
+#define BLOCKYARD_BASE_RESERVE_H_
 
 #include <algorithm>
 #include <cstddef>
@@ -18,4 +18,4 @@ void ReserveMore(Vector& vector, size_t count) {
 
 }  // namespace blockyard::internal
 
-#endif  // BLOCKYARD_STREAM_RESERVE_H_
+#endif  // BLOCKYARD_BASE_RESERVE_H_

@@ -1,4 +1,4 @@
-#include "allocator/spin_lock.h"
+#include "base/spin_lock.h"
 
 #include <algorithm>
 #include <atomic>

@@ -1,5 +1,5 @@
-#ifndef BLOCKYARD_ALLOCATOR_FORK_DETECTOR_H_
-#define BLOCKYARD_ALLOCATOR_FORK_DETECTOR_H_
+#ifndef BLOCKYARD_BASE_FORK_DETECTOR_H_
+#define BLOCKYARD_BASE_FORK_DETECTOR_H_
 
 #include <pthread.h>
 
@@ -28,4 +28,4 @@ class ForkDetector {
 
 }  // namespace blockyard::internal
 
-#endif  // BLOCKYARD_ALLOCATOR_FORK_DETECTOR_H_
+#endif  // BLOCKYARD_BASE_FORK_DETECTOR_H_

@@ -1,5 +1,5 @@
-#ifndef BLOCKYARD_STREAM_FORMAT_H_
-#define BLOCKYARD_STREAM_FORMAT_H_
+#ifndef BLOCKYARD_BASE_FORMAT_H_
+#define BLOCKYARD_BASE_FORMAT_H_
 
 #include <algorithm>
 #include <string>
@@ -28,4 +28,4 @@ void SafeAppendFormat(std::string* text,
 
 }  // namespace blockyard::internal
 
-#endif  // BLOCKYARD_STREAM_FORMAT_H_
+#endif  // BLOCKYARD_BASE_FORMAT_H_

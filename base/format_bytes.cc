@@ -1,4 +1,4 @@
-#include "stats/format_bytes.h"
+#include "base/format_bytes.h"
 
 #include <array>
 #include <cstddef>
@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "stream/format.h"
+#include "base/format.h"
 
 namespace blockyard::internal {
 

@@ -1,5 +1,5 @@
-#ifndef BLOCKYARD_ALLOCATOR_SPIN_LOCK_H_
-#define BLOCKYARD_ALLOCATOR_SPIN_LOCK_H_
+#ifndef BLOCKYARD_BASE_SPIN_LOCK_H_
+#define BLOCKYARD_BASE_SPIN_LOCK_H_
 
 #include <atomic>
 
@@ -51,4 +51,4 @@ class Unlocked {
 
 }  // namespace blockyard::internal
 
-#endif  // BLOCKYARD_ALLOCATOR_SPIN_LOCK_H_
+#endif  // BLOCKYARD_BASE_SPIN_LOCK_H_
