@@ -23,6 +23,7 @@ struct DeviceInfo {
   size_t page_granularity = 0;
   bool has_stream_ids = false;
   bool has_graph_lifetimes = false;
+  bool has_device_events = false;
 };
 
 struct MemoryInfo {
@@ -84,9 +85,11 @@ class Driver {
   // "cuda", "hip" or "simulated".
   virtual std::string_view name() const = 0;
 
-  // Devices. The first three calls activate none.
+  // Devices. The first four calls activate none.
   virtual int device_count() const = 0;
   virtual absl::StatusOr<DeviceInfo> Describe(int device) = 0;
+  // Whether anything in this process has started the device's context.
+  virtual bool IsActive(int device) = 0;
   // The device that this thread has chosen, if any.
   virtual std::optional<int> CurrentDevice() = 0;
   virtual absl::Status SetCurrentDevice(int device) = 0;
@@ -141,10 +144,30 @@ class Driver {
   // Unlike the handle, never reused. Invalidates a capture on `stream`.
   virtual absl::StatusOr<uint64_t> StreamId(StreamRef stream) = 0;
 
+  // A thread may have a context other than the device's primary one current,
+  // such as a green context, and its null stream is then a stream apart. The
+  // legacy stream is always the primary context's. These two order the one with
+  // the other, so that it can stand for both. In a primary context, or in none,
+  // they do nothing and are cheap enough for the hit path.
+  //
+  // Call this after taking memory for `stream`, a default stream: the thread's
+  // later work on that handle waits for all that is queued on `stream`.
+  // FailedPrecondition in a context that the driver cannot serve.
+  virtual absl::Status ForkNullStream(StreamRef /*stream*/) {
+    return absl::OkStatus();
+  }
+  // Call this before freeing memory: later work on the legacy stream waits for
+  // all that is queued on the thread's null stream.
+  virtual absl::Status JoinNullStream() { return absl::OkStatus(); }
+
   // Events, without timing.
   virtual absl::StatusOr<EventHandle> CreateEvent(int device) = 0;
   virtual absl::Status DestroyEvent(int device, EventHandle event) = 0;
   virtual absl::Status RecordEvent(EventHandle event, StreamRef stream) = 0;
+  // Records `event` behind all work queued so far on the device, that of
+  // destroyed streams included, without blocking the host. Invalidates any
+  // capture under way on the device.
+  virtual absl::Status RecordDeviceEvent(EventHandle event, int device) = 0;
   // These two invalidate a global-mode capture, unless this thread is relaxed.
   virtual absl::StatusOr<bool> IsEventDone(int device, EventHandle event) = 0;
   virtual absl::Status SynchronizeEvent(int device, EventHandle event) = 0;

@@ -16,6 +16,8 @@ namespace blockyard::internal {
 struct CudaApi {
   template <typename Pointer>
   using Fn = LibraryFunction<Pointer>;
+  // CUDA 12.5 added this, and the build may have older headers.
+  using CtxRecordEvent = CUresult (*)(CUcontext, CUevent);
 
   SharedLibrary library;
 
@@ -33,6 +35,7 @@ struct CudaApi {
   Fn<PFN_cuDeviceTotalMem_v3020> device_total_mem{library, "cuDeviceTotalMem_v2"};
   Fn<PFN_cuDeviceCanAccessPeer_v4000> device_can_access_peer{library, "cuDeviceCanAccessPeer"};
   Fn<PFN_cuDevicePrimaryCtxRetain_v7000> primary_ctx_retain{library, "cuDevicePrimaryCtxRetain"};
+  Fn<PFN_cuDevicePrimaryCtxGetState_v7000> primary_ctx_get_state{library, "cuDevicePrimaryCtxGetState"};
 
   Fn<PFN_cuCtxGetCurrent_v4000> ctx_get_current{library, "cuCtxGetCurrent"};
   Fn<PFN_cuCtxSetCurrent_v4000> ctx_set_current{library, "cuCtxSetCurrent"};
@@ -76,6 +79,7 @@ struct CudaApi {
   Fn<PFN_cuEventRecord_v2000> event_record{library, "cuEventRecord"};
   Fn<PFN_cuEventQuery_v2000> event_query{library, "cuEventQuery"};
   Fn<PFN_cuEventSynchronize_v2000> event_synchronize{library, "cuEventSynchronize"};
+  Fn<CtxRecordEvent> ctx_record_event = Fn<CtxRecordEvent>::Optional(library, "cuCtxRecordEvent");
 
   Fn<PFN_cuStreamIsCapturing_v10000> stream_is_capturing{library, "cuStreamIsCapturing"};
   Fn<PFN_cuStreamGetCaptureInfo_v11030> stream_get_capture_info{library, "cuStreamGetCaptureInfo_v2"};

@@ -45,7 +45,8 @@ class CudaDriver final : public Driver {
     BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
     DeviceInfo info = {.page_granularity = Granularity(device),
                        .has_stream_ids = HasStreamIds(),
-                       .has_graph_lifetimes = options_.graph_lifetimes};
+                       .has_graph_lifetimes = options_.graph_lifetimes,
+                       .has_device_events = HasDeviceEvents()};
     std::array<char, 256> name = {};
     BLOCKYARD_RETURN_IF_ERROR(cuda_.CallWithoutContext(
         api().device_get_name, name.data(), int{name.size() - 1}, device));
@@ -53,6 +54,15 @@ class CudaDriver final : public Driver {
     BLOCKYARD_RETURN_IF_ERROR(cuda_.CallWithoutContext(
         api().device_total_mem, &info.total_bytes, device));
     return info;
+  }
+
+  bool IsActive(int device) override {
+    unsigned flags = 0;
+    int active = 0;
+    return CheckDevice(device).ok() &&
+           api().primary_ctx_get_state(device, &flags, &active) ==
+               CUDA_SUCCESS &&
+           active != 0;
   }
 
   std::optional<int> CurrentDevice() override { return cuda_.CurrentDevice(); }
@@ -242,6 +252,14 @@ class CudaDriver final : public Driver {
                       ToCuda(stream));
   }
 
+  absl::Status RecordDeviceEvent(EventHandle event, int device) override {
+    if (!HasDeviceEvents()) {
+      return absl::UnimplementedError("device events need a CUDA 12.5 driver");
+    }
+    BLOCKYARD_ASSIGN_OR_RETURN(CUcontext context, cuda_.Primary(device));
+    return cuda_.Call(device, api().ctx_record_event, context, ToCuda(event));
+  }
+
   absl::StatusOr<bool> IsEventDone(int device, EventHandle event) override {
     BLOCKYARD_ASSIGN_OR_RETURN(CUcontext context, cuda_.Primary(device));
     const CUresult result =
@@ -403,6 +421,10 @@ class CudaDriver final : public Driver {
 
   bool HasStreamIds() const {
     return options_.stream_ids && api().stream_get_id;
+  }
+
+  bool HasDeviceEvents() const {
+    return options_.device_events && api().ctx_record_event;
   }
 
   size_t Granularity(int device) const {

@@ -16,6 +16,7 @@ struct CudaDriverOptions {
   bool virtual_memory = true;
   bool stream_ids = true;
   bool graph_lifetimes = true;
+  bool device_events = true;
 };
 
 // The driver for NVIDIA GPUs. Unavailable, with the reason, if there is no GPU

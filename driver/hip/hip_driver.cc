@@ -89,6 +89,9 @@ class HipDriver final : public Driver {
     return info;
   }
 
+  // The runtime starts every device when it starts.
+  bool IsActive(int device) override { return CheckDevice(device).ok(); }
+
   // HIP reports device 0 for a thread that has chosen none.
   std::optional<int> CurrentDevice() override {
     int device = 0;
@@ -251,6 +254,10 @@ class HipDriver final : public Driver {
     }
     return hip_.Call(stream.device, api().event_record, ToHip(event),
                      ToHip(stream));
+  }
+
+  absl::Status RecordDeviceEvent(EventHandle, int) override {
+    return absl::UnimplementedError("the HIP driver has no device events");
   }
 
   absl::StatusOr<bool> IsEventDone(int device, EventHandle event) override {

@@ -85,6 +85,19 @@ absl::Status Machine::WaitForDevice(int device) {
   return absl::OkStatus();
 }
 
+Marker Machine::EndOfDevice(int device) {
+  std::optional<TimelineId>& follower = devices[device].follower;
+  if (!follower.has_value()) {
+    follower = scheduler.Open(device, absl::StrCat("device ", device), 0);
+  }
+  for (const Marker& marker : scheduler.Outstanding()) {
+    if (scheduler.device(marker.epoch.timeline) == device) {
+      scheduler.QueueWait(*follower, marker);
+    }
+  }
+  return scheduler.Now(*follower);
+}
+
 void Machine::AnnounceMapping(SimulatedCall call, Range range) {
   if (!mapping_hook) return;
   due_callbacks.emplace_back(

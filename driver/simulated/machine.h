@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -48,6 +49,8 @@ struct Machine {
   struct Device {
     bool active = false;
     bool profiling = false;
+    // Waits for the device's other timelines, on behalf of device events.
+    std::optional<TimelineId> follower;
   };
 
   explicit Machine(const SimulatedOptions& machine_options);
@@ -85,6 +88,8 @@ struct Machine {
   absl::Status Submit(const Stream& stream, const Work& work);
   absl::Status Wait(const Marker& marker);
   absl::Status WaitForDevice(int device);
+  // A marker behind all work queued on `device` so far.
+  Marker EndOfDevice(int device);
   void AnnounceMapping(SimulatedCall call, Range range);
 
   const SimulatedOptions options;

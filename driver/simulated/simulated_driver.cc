@@ -112,11 +112,6 @@ SimulatedResources SimulatedDriver::resources() const {
   return held;
 }
 
-bool SimulatedDriver::is_active(int device) const {
-  const Machine::Lock lock(*machine_);
-  return machine_->devices.at(device).active;
-}
-
 bool SimulatedDriver::is_profiling(int device) const {
   const Machine::Lock lock(*machine_);
   return machine_->devices.at(device).profiling;
@@ -143,8 +138,15 @@ absl::StatusOr<DeviceInfo> SimulatedDriver::Describe(int device) {
             options.has_virtual_memory ? SimulatedOptions::kPageGranularity : 0,
         .has_stream_ids = options.has_stream_ids,
         .has_graph_lifetimes = options.has_graph_lifetimes,
+        .has_device_events = options.has_device_events,
     };
   });
+}
+
+bool SimulatedDriver::IsActive(int device) {
+  const Machine::Lock lock(*machine_);
+  machine_->gate.Count(kIsActive);
+  return machine_->CheckDevice(device).ok() && machine_->devices[device].active;
 }
 
 std::optional<int> SimulatedDriver::CurrentDevice() {

@@ -55,7 +55,7 @@ class SimulatedDriver : public Driver {
   void AdvanceAll();
 
   // A call that is made to fail has no effect. `n` counts from 1, and passes
-  // over CurrentDevice and ExchangeCaptureMode, which cannot fail.
+  // over IsActive, CurrentDevice and ExchangeCaptureMode, which cannot fail.
   void FailNthCall(uint64_t n, absl::Status error = InjectedError());
   void FailNextCall(SimulatedCall call, absl::Status error = InjectedError());
   // A sticky error, as after a kernel's fault.
@@ -71,8 +71,6 @@ class SimulatedDriver : public Driver {
   uint64_t call_count() const;
   uint64_t call_count(SimulatedCall call) const;
   SimulatedResources resources() const;
-  // Whether any call has needed the device's context.
-  bool is_active(int device) const;
   bool is_profiling(int device) const;
   // Calls `hook`, outside the driver's lock, after each MapPage, UnmapPage and
   // FreeSegment that succeeds.
@@ -82,6 +80,7 @@ class SimulatedDriver : public Driver {
   std::string_view name() const override { return "simulated"; }
   int device_count() const override;
   absl::StatusOr<DeviceInfo> Describe(int device) override;
+  bool IsActive(int device) override;
   std::optional<int> CurrentDevice() override;
   absl::Status SetCurrentDevice(int device) override;
   absl::StatusOr<MemoryInfo> QueryMemory(int device) override;
@@ -118,6 +117,7 @@ class SimulatedDriver : public Driver {
   absl::StatusOr<EventHandle> CreateEvent(int device) override;
   absl::Status DestroyEvent(int device, EventHandle event) override;
   absl::Status RecordEvent(EventHandle event, StreamRef stream) override;
+  absl::Status RecordDeviceEvent(EventHandle event, int device) override;
   absl::StatusOr<bool> IsEventDone(int device, EventHandle event) override;
   absl::Status SynchronizeEvent(int device, EventHandle event) override;
   absl::Status WaitForEvent(StreamRef stream, EventHandle event) override;

@@ -30,6 +30,7 @@ struct SimulatedOptions {
   bool has_virtual_memory = true;
   bool has_stream_ids = true;
   bool has_graph_lifetimes = true;
+  bool has_device_events = true;
   bool has_peer_access = true;
 
   // Whether FreeSegment and FreePinned, and UnmapPage, first wait for the
@@ -50,9 +51,11 @@ struct SimulatedOptions {
   bool host_visible = kHostHasAddressesToSpare;
 };
 
-// The methods of Driver, but for name() and device_count().
+// The methods that SimulatedDriver overrides, but for name() and
+// device_count().
 enum class SimulatedCall : uint8_t {
   kDescribe,
+  kIsActive,
   kCurrentDevice,
   kSetCurrentDevice,
   kQueryMemory,
@@ -82,6 +85,7 @@ enum class SimulatedCall : uint8_t {
   kCreateEvent,
   kDestroyEvent,
   kRecordEvent,
+  kRecordDeviceEvent,
   kIsEventDone,
   kSynchronizeEvent,
   kWaitForEvent,

@@ -139,6 +139,21 @@ absl::Status SimulatedDriver::RecordEvent(EventHandle event, StreamRef stream) {
       });
 }
 
+absl::Status SimulatedDriver::RecordDeviceEvent(EventHandle event, int device) {
+  Machine& machine = *machine_;
+  return machine.Call(kRecordDeviceEvent, device, [&]() -> absl::Status {
+    if (!machine.options.has_device_events) {
+      return absl::UnimplementedError("the driver has no device events");
+    }
+    BLOCKYARD_ASSIGN_OR_RETURN(Event* const found,
+                               machine.streams.FindEvent(event, device));
+    BLOCKYARD_RETURN_IF_ERROR(
+        machine.captures.CheckDevice(device, "RecordDeviceEvent"));
+    *found = {device, machine.EndOfDevice(device)};
+    return absl::OkStatus();
+  });
+}
+
 absl::StatusOr<bool> SimulatedDriver::IsEventDone(int device,
                                                   EventHandle event) {
   return machine_->Call(kIsEventDone, device, [&]() -> absl::StatusOr<bool> {

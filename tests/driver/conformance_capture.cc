@@ -190,6 +190,15 @@ TEST_P(ConformanceTest, WaitingForTheDeviceOrTheStreamInvalidatesAnyCapture) {
   EXPECT_THAT(EndCapture(a_), Not(IsOk()));
 }
 
+TEST_P(ConformanceTest, ADeviceEventInvalidatesAnyCapture) {
+  if (!info_.has_device_events) GTEST_SKIP() << "needs device events";
+  const EventHandle event = NewEvent();
+  const RelaxedCaptureScope relaxed(driver());
+  ASSERT_OK(kernels().BeginCapture(a_, kRelaxed));
+  EXPECT_THAT(driver().RecordDeviceEvent(event, 0), Not(IsOk()));
+  EXPECT_THAT(EndCapture(a_), Not(IsOk()));
+}
+
 TEST_P(ConformanceTest, AskingForItsIdInvalidatesAStreamsCapture) {
   if (!info_.has_stream_ids) GTEST_SKIP() << "needs stream ids";
   ASSERT_OK(kernels().BeginCapture(a_, kGlobal));

@@ -40,6 +40,12 @@ TEST_P(ConformanceTest, DescribesItsDevices) {
   EXPECT_LT(memory.free_bytes, memory.total_bytes);
 }
 
+TEST_P(ConformanceTest, ADeviceInUseIsActiveAndAnAbsentOneIsNot) {
+  EXPECT_TRUE(driver().IsActive(0));
+  EXPECT_FALSE(driver().IsActive(-1));
+  EXPECT_FALSE(driver().IsActive(driver().device_count()));
+}
+
 TEST_P(ConformanceTest, RefusesDevicesThatDoNotExist) {
   for (const int device : {-1, driver().device_count()}) {
     const std::vector<absl::Status> results = {

@@ -169,6 +169,60 @@ TEST_P(ConformanceTest, ADestroyedStreamsWorkRunsOnAndADeviceWaitCoversIt) {
   EXPECT_THAT(WrongWords(block_, 1), IsOkAndHolds(0));
 }
 
+TEST_P(ConformanceTest, ADeviceEventCoversEvenADestroyedStreamsWork) {
+  if (!info_.has_device_events) GTEST_SKIP() << "needs device events";
+  const EventHandle event = NewEvent();
+  const Range pinned = NewPinned(kKiB);
+  ASSERT_OK_AND_ASSIGN(const StreamRef doomed, driver().CreateStream(0, {}));
+  EXPECT_OK(kernels().Delay(doomed, 20 * kAWhile));
+  EXPECT_OK(kernels().Stamp(doomed, pinned, 7));
+  ASSERT_OK(driver().DestroyStream(doomed));
+  ASSERT_OK(driver().RecordDeviceEvent(event, 0));
+  EXPECT_THAT(driver().IsEventDone(0, event), IsOkAndHolds(false));
+
+  while (StaysPending(event)) continue;
+  if (simulated() != nullptr) simulated()->TouchFromHost(pinned);
+  EXPECT_EQ(*static_cast<const uint32_t*>(ToPointer(pinned.begin)), 7);
+}
+
+TEST_P(ConformanceTest, ADeviceEventCoversOnlyTheWorkBeforeIt) {
+  if (!info_.has_device_events) GTEST_SKIP() << "needs device events";
+  const EventHandle before = NewEvent();
+  const EventHandle after = NewEvent();
+  ASSERT_OK(kernels().Stamp(a_, block_, 1));
+  ASSERT_OK(driver().RecordDeviceEvent(before, 0));
+  ASSERT_OK(Hold(a_));
+  ASSERT_OK(driver().RecordDeviceEvent(after, 0));
+  ASSERT_OK(driver().SynchronizeEvent(0, before));
+  EXPECT_TRUE(StaysPending(after));
+}
+
+TEST_P(ConformanceTest, AStreamCanWaitForADeviceEvent) {
+  if (!info_.has_device_events) GTEST_SKIP() << "needs device events";
+  const EventHandle event = NewEvent();
+  ASSERT_OK(kernels().Delay(a_, kAWhile));
+  ASSERT_OK(kernels().Stamp(a_, block_, 1));
+  ASSERT_OK(driver().RecordDeviceEvent(event, 0));
+  ASSERT_OK(driver().WaitForEvent(b_, event));
+  ASSERT_OK(kernels().Stamp(b_, block_, 2));
+  EXPECT_THAT(WrongWords(block_, 2), IsOkAndHolds(0));
+}
+
+TEST_P(ConformanceTest, DeviceEventsAreUnimplementedExactlyWhenAbsent) {
+  EXPECT_THAT(driver().RecordDeviceEvent(NewEvent(), 0),
+              StatusIs(info_.has_device_events ? kOk : kUnimplemented));
+}
+
+TEST_P(ConformanceTest, ForkAndJoinDoNothingInThePrimaryContext) {
+  // Any use of the legacy stream would invalidate this capture.
+  const StreamRef blocking = NewStream({.blocking = true});
+  ASSERT_OK(kernels().BeginCapture(blocking, CaptureMode::kGlobal));
+  EXPECT_OK(driver().ForkNullStream(kLegacy));
+  EXPECT_OK(driver().ForkNullStream(PerThread()));
+  EXPECT_OK(driver().JoinNullStream());
+  EXPECT_OK(EndCapture(blocking));
+}
+
 TEST_P(ConformanceTest, StreamHandlesComeBackButIdsNeverDo) {
   if (!info_.has_stream_ids) GTEST_SKIP() << "needs stream ids";
   constexpr size_t kStreams = 32;

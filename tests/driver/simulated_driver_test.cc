@@ -279,8 +279,8 @@ TEST(ActivationTest, OnlyACallThatNeedsADeviceActivatesIt) {
   ASSERT_OK(driver.CanAccessPeer(0, 1));
   ASSERT_OK(driver.DescribePointer(driver.AllocatePinned(1, kMiB).value()));
   ASSERT_OK(driver.SetProfiling(1, true));
-  EXPECT_FALSE(driver.is_active(0));
-  EXPECT_TRUE(driver.is_active(1));
+  EXPECT_FALSE(driver.IsActive(0));
+  EXPECT_TRUE(driver.IsActive(1));
   EXPECT_TRUE(driver.is_profiling(1));
 }
 

@@ -146,6 +146,11 @@ absl::Status WatchedDriver::RecordEvent(EventHandle event, StreamRef stream) {
   return Fallible([&] { return Base::RecordEvent(event, stream); });
 }
 
+absl::Status WatchedDriver::RecordDeviceEvent(EventHandle event, int device) {
+  if (Tells(Lie::kEventsAreNotRecorded)) return absl::OkStatus();
+  return Fallible([&] { return Base::RecordDeviceEvent(event, device); });
+}
+
 absl::StatusOr<bool> WatchedDriver::IsEventDone(int device, EventHandle event) {
   if (Tells(Lie::kEventsAreAlwaysDone)) return true;
   return Fallible([&] { return Base::IsEventDone(device, event); });
@@ -180,6 +185,10 @@ absl::Status WatchedDriver::OnGraphDestroyed(StreamRef stream,
 
 absl::StatusOr<DeviceInfo> WatchedDriver::Describe(int device) {
   return Fallible([&] { return Base::Describe(device); });
+}
+
+bool WatchedDriver::IsActive(int device) {
+  return Shielded([&] { return Base::IsActive(device); });
 }
 
 std::optional<int> WatchedDriver::CurrentDevice() {

@@ -65,6 +65,7 @@ class WatchedDriver : public SimulatedDriver {
   static bool ShouldHostAllocationFail();
 
   absl::StatusOr<DeviceInfo> Describe(int device) override;
+  bool IsActive(int device) override;
   std::optional<int> CurrentDevice() override;
   absl::StatusOr<MemoryInfo> QueryMemory(int device) override;
   absl::Status SynchronizeDevice(int device) override;
@@ -89,6 +90,7 @@ class WatchedDriver : public SimulatedDriver {
   absl::StatusOr<uint64_t> StreamId(StreamRef stream) override;
   absl::StatusOr<EventHandle> CreateEvent(int device) override;
   absl::Status RecordEvent(EventHandle event, StreamRef stream) override;
+  absl::Status RecordDeviceEvent(EventHandle event, int device) override;
   absl::StatusOr<bool> IsEventDone(int device, EventHandle event) override;
   absl::Status SynchronizeEvent(int device, EventHandle event) override;
   absl::Status WaitForEvent(StreamRef stream, EventHandle event) override;

@@ -80,9 +80,8 @@ void LeaveBlocksInEveryState() {
 }
 
 bool HasContext(int device) {
-  if (const auto* simulated =
-          dynamic_cast<SimulatedDriver*>(&ProcessDriver())) {
-    return simulated->is_active(device);
+  if (auto* simulated = dynamic_cast<SimulatedDriver*>(&ProcessDriver())) {
+    return simulated->IsActive(device);
   }
   unsigned flags = 0;
   int active = 0;

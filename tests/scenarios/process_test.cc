@@ -132,7 +132,7 @@ TEST_P(Process, WorkOnOneDeviceMakesNoContextOnAnother) {
     }
     EXPECT_EQ(driver().CurrentDevice(), std::nullopt);
   }).join();
-  EXPECT_FALSE(simulated()->is_active(0));
+  EXPECT_FALSE(simulated()->IsActive(0));
 }
 
 class SharedMemory : public Scenario {};

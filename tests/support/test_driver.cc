@@ -48,14 +48,17 @@ DriverSpec CudaSpec() { return CudaSpecWith({}, "cuda"); }
 DriverSpec MinimalSimulatedSpec() {
   return SimulatedSpec({.has_virtual_memory = false,
                         .has_stream_ids = false,
-                        .has_graph_lifetimes = false},
+                        .has_graph_lifetimes = false,
+                        .has_device_events = false},
                        "simulated_minimal");
 }
 
 DriverSpec MinimalCudaSpec() {
-  return CudaSpecWith(
-      {.virtual_memory = false, .stream_ids = false, .graph_lifetimes = false},
-      "cuda_minimal");
+  return CudaSpecWith({.virtual_memory = false,
+                       .stream_ids = false,
+                       .graph_lifetimes = false,
+                       .device_events = false},
+                      "cuda_minimal");
 }
 
 TestDriver::~TestDriver() {

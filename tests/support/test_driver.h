@@ -45,7 +45,7 @@ struct DriverSpec {
 DriverSpec SimulatedSpec(const SimulatedOptions& options = {},
                          std::string name = "simulated");
 DriverSpec CudaSpec();
-// As on an older driver: no virtual memory, stream ids or graph lifetimes.
+// As on an older driver: none of the optional capabilities.
 DriverSpec MinimalSimulatedSpec();
 DriverSpec MinimalCudaSpec();
 

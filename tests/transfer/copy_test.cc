@@ -325,7 +325,7 @@ TEST_P(SimulatedCopyTest, WorkOnOneDeviceActivatesNoOther) {
   const Address block = NewBlock(kBytes, {1});
   ASSERT_OK(Fill(allocator(), {block, kBytes}, 2, nullptr));
   EXPECT_EQ(Read(block, kBytes), Bytes(kBytes, 2));
-  EXPECT_FALSE(simulated()->is_active(0));
+  EXPECT_FALSE(simulated()->IsActive(0));
 }
 
 TEST_P(SimulatedCopyTest, DriverFailureIsReportedAndLeavesNoEvent) {

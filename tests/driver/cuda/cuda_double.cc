@@ -175,6 +175,9 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
   return With(gpu->QueryMemory(device),  // Activates the device.
               [&](MemoryInfo) { *context = ContextOf(device); });
 }
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned*, int* active) {
+  return Give(gpu->IsActive(device), active);
+}
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
   return Give(ContextOf(Current()), context);
@@ -342,6 +345,11 @@ CUresult cuEventDestroy_v2(CUevent event) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
   return Report(gpu->RecordEvent(Event(event), Stream(stream)));
 }
+#ifndef WITHOUT_CUDA_12
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event) {
+  return Report(gpu->RecordDeviceEvent(Event(event), DeviceOf(context)));
+}
+#endif
 CUresult cuEventQuery(CUevent event) {
   const absl::StatusOr<bool> done = gpu->IsEventDone(Current(), Event(event));
   return done.ok() && !*done ? CUDA_ERROR_NOT_READY : Report(done.status());

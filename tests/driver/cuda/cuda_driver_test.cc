@@ -91,11 +91,12 @@ TEST_F(CudaDriverTest, OldDriverIsRefusedWithBothVersions) {
                        AllOf(HasSubstr("11.3"), HasSubstr("11.4"))));
 }
 
-TEST_F(CudaDriverTest, OldestDriverLacksOnlyStreamIds) {
+TEST_F(CudaDriverTest, OldestDriverLacksOnlyStreamIdsAndDeviceEvents) {
   state_.version = 11040;
   ASSERT_OK_AND_ASSIGN(auto driver, OpenOnDouble(state_, kCuda11Double));
   ASSERT_OK_AND_ASSIGN(const DeviceInfo info, driver->Describe(0));
   EXPECT_FALSE(info.has_stream_ids);
+  EXPECT_FALSE(info.has_device_events);
   EXPECT_TRUE(info.has_graph_lifetimes);
   EXPECT_EQ(info.page_granularity, kPageBytes);
   EXPECT_THAT(driver->StreamId({}), StatusIs(StatusCode::kUnimplemented));
@@ -119,8 +120,15 @@ TEST_F(CudaDriverTest, OnlyTheNamedDeviceIsActivated) {
 
   EXPECT_EQ(info.device_address, pinned);
   EXPECT_EQ(driver->CurrentDevice(), std::nullopt);
-  EXPECT_FALSE(backend_.is_active(0));
-  EXPECT_TRUE(backend_.is_active(1));
+  EXPECT_FALSE(driver->IsActive(0));
+  EXPECT_FALSE(backend_.IsActive(0));
+  EXPECT_TRUE(backend_.IsActive(1));
+}
+
+TEST_F(CudaDriverTest, DeviceThatOtherCodeStartedIsActive) {
+  ASSERT_OK_AND_ASSIGN(auto driver, OpenOnDouble(state_));
+  ASSERT_OK(backend_.QueryMemory(1));
+  EXPECT_TRUE(driver->IsActive(1));
 }
 
 TEST_F(CudaDriverTest, FailedCallLeavesTheCurrentDevice) {
