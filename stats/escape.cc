@@ -7,7 +7,6 @@
 #include <string>
 #include <string_view>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/format.h"
@@ -65,19 +64,6 @@ std::string EscapeInvalidUtf8(std::string_view text) {
 }
 
 std::string Printable(std::string_view text) { return Escape(text, IsControl); }
-
-std::string JsonString(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char byte : EscapeInvalidUtf8(text)) {
-    if (absl::ascii_iscntrl(byte)) {
-      SafeAppendFormat(&quoted, "\\u%04x", byte);
-      continue;
-    }
-    if (byte == '"' || byte == '\\') quoted += '\\';
-    quoted += byte;
-  }
-  return quoted + '"';
-}
 
 std::string PrometheusLabel(std::string_view text) {
   // The newline is the only control character that the format can escape.

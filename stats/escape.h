@@ -17,8 +17,7 @@ std::string EscapeInvalidUtf8(std::string_view text);
 // For a terminal: the bytes of control characters become \xNN too.
 std::string Printable(std::string_view text);
 
-// These two add the quotes.
-std::string JsonString(std::string_view text);
+// With its quotes.
 std::string PrometheusLabel(std::string_view text);
 
 // One line, which a spreadsheet does not take for a formula. Empty if `text`

@@ -11,9 +11,6 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "allocator/allocator.h"
 #include "allocator/options.h"
 #include "api/boundary.h"
@@ -28,7 +25,7 @@
 #include "driver/simulated/simulated_driver.h"
 #include "driver/simulated/simulated_types.h"
 #include "stats/counters.h"
-#include "stats/escape.h"
+#include "stats/json.h"
 #include "stats/snapshot.h"
 #include "trace/fit.h"
 #include "trace/read.h"
@@ -45,39 +42,30 @@ namespace {
 constexpr size_t kMostStages = 1500;
 constexpr size_t kLargestSimulatedDevice = 4096 * kGiB;
 
-template <typename Number>
-std::string NumberOrNull(std::optional<Number> number) {
-  return number.has_value() ? absl::StrCat(*number) : "null";
-}
-
-std::string FatalRequest(const TraceFile& file, const Trace& trace) {
-  if (!trace.fatal_request.has_value()) return "null";
+Json FatalRequest(const TraceFile& file, const Trace& trace) {
+  if (!trace.fatal_request.has_value()) return {};
   const Row row = trace.rows[trace.fatal_request->row];
-  return absl::StrFormat(
-      R"({"call": %d, "bytes": %d, "live_bytes": %d, "label": %s})",
-      trace.fatal_request->row + 1, uint64_t{row.bytes},
-      trace.fatal_request->live_bytes, JsonString(file.labels[row.label]));
+  return Json::Object()
+      .Set("call", trace.fatal_request->row + 1)
+      .Set("bytes", uint64_t{row.bytes})
+      .Set("live_bytes", trace.fatal_request->live_bytes)
+      .Set("label", file.labels[row.label]);
 }
 
-std::string Summarize(const TraceFile& file) {
-  const auto note = [](std::string* json, const std::string& text) {
-    *json += JsonString(text);
+Json Summarize(const TraceFile& file) {
+  const auto device = [&](const Trace& trace) {
+    return Json::Object()
+        .Set("device", trace.device)
+        .Set("rows", trace.rows.size())
+        .Set("streams", trace.stream_count)
+        .Set("peak_requested_bytes", trace.peak_requested_bytes)
+        .Set("recorded_peak_reserved_bytes", trace.recorded_peak_reserved_bytes)
+        .Set("recorded_out_of_memory", FatalRequest(file, trace));
   };
-  const auto device = [&](std::string* json, const Trace& trace) {
-    absl::StrAppendFormat(
-        json,
-        R"({"device": %d, "rows": %d, "streams": %d, )"
-        R"("peak_requested_bytes": %d, "recorded_peak_reserved_bytes": %s, )"
-        R"("recorded_out_of_memory": %s})",
-        trace.device, trace.rows.size(), trace.stream_count,
-        trace.peak_requested_bytes,
-        NumberOrNull(trace.recorded_peak_reserved_bytes),
-        FatalRequest(file, trace));
-  };
-  return absl::StrFormat(R"({"format": %s, "notes": [%s], "devices": [%s]})",
-                         JsonString(file.format),
-                         absl::StrJoin(file.notes, ",", note),
-                         absl::StrJoin(file.traces, ",", device));
+  return Json::Object()
+      .Set("format", file.format)
+      .Set("notes", Json::Array(file.notes))
+      .Set("devices", Json::Array(file.traces, device));
 }
 
 absl::StatusOr<std::unique_ptr<Driver>> OpenDriverFor(const Trace& trace,
@@ -103,6 +91,11 @@ struct Job {
   Options options;
   blockyard_internal_progress progress;
 };
+
+// What every job's result starts with.
+Json NewResult(const Job& job) {
+  return Json::Object().Set("driver", job.driver.name());
+}
 
 // The number of rows after which the most is requested.
 size_t RowsToPeak(const Trace& trace) {
@@ -138,7 +131,7 @@ class StagedReplay {
     return going_;
   }
 
-  absl::StatusOr<std::string> DescribeNow() const {
+  absl::StatusOr<Json> DescribeNow() const {
     BLOCKYARD_ASSIGN_OR_RETURN(const Snapshot snapshot,
                                allocator_.TakeSnapshot());
     return DescribeMoment(
@@ -146,30 +139,31 @@ class StagedReplay {
         snapshot.devices.empty() ? DeviceSnapshot() : snapshot.devices.front());
   }
 
-  // These two give members of a JSON object.
-  std::string Timeline() const {
-    return absl::StrFormat(
-        R"("timeline": {"rows": [%s], "requested": [%s], "reserved": [%s]})",
-        absl::StrJoin(ends_, ","), absl::StrJoin(requested_, ","),
-        absl::StrJoin(reserved_, ","));
+  Json Timeline() const {
+    return Json::Object()
+        .Set("rows", Json::Array(ends_))
+        .Set("requested", Json::Array(requested_))
+        .Set("reserved", Json::Array(reserved_));
   }
-  absl::StatusOr<std::string> Finish() {
+
+  absl::StatusOr<Json> Finish() {
     BLOCKYARD_RETURN_IF_ERROR(RunUntil(job_.trace.rows.size()).status());
     BLOCKYARD_ASSIGN_OR_RETURN(const Counters stats, allocator_.Stats(0));
     BLOCKYARD_ASSIGN_OR_RETURN(const ReplayResult result, replayer_.Finish());
     const bool segments = job_.options.backing == Backing::kSegments ||
                           stats.pages_unavailable != 0;
-    std::string failure = "null";
+    Json failure;
     if (const std::optional<size_t> row = result.out_of_memory_row) {
-      failure = absl::StrFormat(R"({"call": %d, "bytes": %d, "message": %s})",
-                                *row + 1, uint64_t{job_.trace.rows[*row].bytes},
-                                JsonString(result.out_of_memory_message));
+      failure = Json::Object()
+                    .Set("call", *row + 1)
+                    .Set("bytes", uint64_t{job_.trace.rows[*row].bytes})
+                    .Set("message", result.out_of_memory_message);
     }
-    return absl::StrFormat(R"("backing": "%s", "peak_requested_bytes": %d, )"
-                           R"("peak_reserved_bytes": %d, "out_of_memory": %s)",
-                           segments ? "segments" : "pages",
-                           std::ranges::max(requested_),
-                           std::ranges::max(reserved_), failure);
+    return NewResult(job_)
+        .Set("backing", segments ? "segments" : "pages")
+        .Set("peak_requested_bytes", std::ranges::max(requested_))
+        .Set("peak_reserved_bytes", std::ranges::max(reserved_))
+        .Set("out_of_memory", std::move(failure));
   }
 
  private:
@@ -194,37 +188,35 @@ class StagedReplay {
   std::vector<uint64_t> reserved_;
 };
 
-absl::StatusOr<std::string> ReplayJob(const Job& job) {
+absl::StatusOr<Json> ReplayJob(const Job& job) {
   return StagedReplay(job).Finish();
 }
 
 // The moment is that of the failure, or else the peak.
-absl::StatusOr<std::string> SurveyJob(const Job& job) {
+absl::StatusOr<Json> SurveyJob(const Job& job) {
   StagedReplay replay(job);
   BLOCKYARD_RETURN_IF_ERROR(replay.RunUntil(RowsToPeak(job.trace)).status());
-  BLOCKYARD_ASSIGN_OR_RETURN(std::string moment, replay.DescribeNow());
+  BLOCKYARD_ASSIGN_OR_RETURN(Json moment, replay.DescribeNow());
   BLOCKYARD_ASSIGN_OR_RETURN(const bool completed,
                              replay.RunUntil(job.trace.rows.size()));
   if (!completed) {
     BLOCKYARD_ASSIGN_OR_RETURN(moment, replay.DescribeNow());
   }
-  BLOCKYARD_ASSIGN_OR_RETURN(const std::string result, replay.Finish());
-  return absl::StrCat(result, ", ", replay.Timeline(), R"(, "moment": )",
-                      moment);
+  BLOCKYARD_ASSIGN_OR_RETURN(Json result, replay.Finish());
+  result.Set("timeline", replay.Timeline()).Set("moment", std::move(moment));
+  return result;
 }
 
-absl::StatusOr<std::string> FitJob(const Job& job) {
+absl::StatusOr<Json> FitJob(const Job& job) {
   const absl::StatusOr<size_t> limit =
       FindSmallestLimit(job.trace, job.driver, job.options, job.progress);
   if (!limit.ok() && !absl::IsResourceExhausted(limit.status())) {
     return limit.status();
   }
-  return absl::StrCat(R"("limit_bytes": )",
-                      limit.ok() ? absl::StrCat(*limit) : "null");
+  return NewResult(job).Set("limit_bytes", limit.ok() ? Json(*limit) : Json());
 }
 
-// `work` gives members of a JSON object.
-int RunJob(absl::StatusOr<std::string> (*work)(const Job&),
+int RunJob(absl::StatusOr<Json> (*work)(const Job&),
            const blockyard_internal_file* file, size_t index,
            blockyard_internal_progress progress, char** json) {
   return Guard([&]() -> absl::Status {
@@ -233,11 +225,9 @@ int RunJob(absl::StatusOr<std::string> (*work)(const Job&),
     BLOCKYARD_ASSIGN_OR_RETURN(const auto driver,
                                OpenDriverFor(trace, options));
     BLOCKYARD_ASSIGN_OR_RETURN(
-        const std::string members,
+        const Json result,
         work({trace, file->content.labels, *driver, options, progress}));
-    return HandOver(absl::StrCat(R"({"driver": )", JsonString(driver->name()),
-                                 ", ", members, "}"),
-                    json);
+    return HandOver(result.Dump(), json);
   });
 }
 
@@ -252,7 +242,7 @@ int blockyard_internal_open(blockyard_internal_file** file, const char* path,
     auto opened = std::make_unique<blockyard_internal_file>();
     BLOCKYARD_ASSIGN_OR_RETURN(opened->content, internal::ReadTraceFile(path));
     BLOCKYARD_RETURN_IF_ERROR(
-        internal::HandOver(internal::Summarize(opened->content), json));
+        internal::HandOver(internal::Summarize(opened->content).Dump(), json));
     *file = opened.release();
     return absl::OkStatus();
   });

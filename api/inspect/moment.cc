@@ -13,11 +13,8 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "base/range.h"
-#include "stats/escape.h"
+#include "stats/json.h"
 #include "stats/snapshot.h"
 #include "trace/replay.h"
 #include "trace/trace.h"
@@ -32,10 +29,10 @@ constexpr size_t kMapResolution = 2048;
 constexpr size_t kMapLabelBytes = 120;
 
 // Cuts between characters.
-std::string ShortJsonString(std::string_view text, size_t most_bytes) {
-  if (text.size() <= most_bytes) return JsonString(text);
+std::string Shorten(std::string_view text, size_t most_bytes) {
+  if (text.size() <= most_bytes) return std::string(text);
   while ((text[most_bytes] & 0xC0) == 0x80) --most_bytes;
-  return JsonString(std::string(text.substr(0, most_bytes)) + "...");
+  return std::string(text.substr(0, most_bytes)) + "...";
 }
 
 struct Sum {
@@ -67,45 +64,46 @@ void KeepLargest(std::vector<Item>& items, Size size) {
   items.erase(end, items.end());
 }
 
-std::string LargestBlocks(std::vector<Row> live,
-                          const std::vector<std::string>& labels) {
+Json LargestBlocks(std::vector<Row> live,
+                   const std::vector<std::string>& labels) {
   KeepLargest(live, [](Row row) { return uint64_t{row.bytes}; });
-  return absl::StrJoin(live, ",", [&](std::string* json, Row row) {
-    absl::StrAppendFormat(
-        json, R"({"bytes": %d, "stream": %d, "label": %s})",
-        uint64_t{row.bytes}, uint64_t{row.stream},
-        ShortJsonString(labels[row.label], kListedLabelBytes));
+  return Json::Array(live, [&](Row row) {
+    return Json::Object()
+        .Set("bytes", uint64_t{row.bytes})
+        .Set("stream", uint64_t{row.stream})
+        .Set("label", Shorten(labels[row.label], kListedLabelBytes));
   });
 }
 
-std::string LargestLabels(const std::vector<Row>& live,
-                          const std::vector<std::string>& labels) {
+Json LargestLabels(const std::vector<Row>& live,
+                   const std::vector<std::string>& labels) {
   absl::flat_hash_map<uint32_t, Sum> by_label;
   for (const Row row : live) by_label[uint32_t{row.label}].Add(row.bytes);
   std::vector<std::pair<uint32_t, Sum>> sums(by_label.begin(), by_label.end());
   KeepLargest(sums, [](const auto& entry) {
     return std::pair(entry.second.bytes, entry.first);
   });
-  return absl::StrJoin(sums, ",", [&](std::string* json, const auto& entry) {
-    absl::StrAppendFormat(
-        json, R"({"bytes": %d, "blocks": %d, "label": %s})", entry.second.bytes,
-        entry.second.blocks,
-        ShortJsonString(labels[entry.first], kListedLabelBytes));
+  return Json::Array(sums, [&](const auto& entry) {
+    return Json::Object()
+        .Set("bytes", entry.second.bytes)
+        .Set("blocks", entry.second.blocks)
+        .Set("label", Shorten(labels[entry.first], kListedLabelBytes));
   });
 }
 
 // `up_to` is the power of two that the blocks' sizes round up to.
-std::string ByStreamAndSize(const std::vector<Row>& live) {
+Json ByStreamAndSize(const std::vector<Row>& live) {
   std::map<std::pair<uint64_t, uint64_t>, Sum> sums;
   for (const Row row : live) {
     sums[{uint64_t{row.stream}, std::bit_ceil(uint64_t{row.bytes})}].Add(
         row.bytes);
   }
-  return absl::StrJoin(sums, ",", [](std::string* json, const auto& entry) {
-    absl::StrAppendFormat(
-        json, R"({"stream": %d, "up_to": %d, "bytes": %d, "blocks": %d})",
-        entry.first.first, entry.first.second, entry.second.bytes,
-        entry.second.blocks);
+  return Json::Array(sums, [](const auto& entry) {
+    return Json::Object()
+        .Set("stream", entry.first.first)
+        .Set("up_to", entry.first.second)
+        .Set("bytes", entry.second.bytes)
+        .Set("blocks", entry.second.blocks);
   });
 }
 
@@ -148,9 +146,8 @@ std::vector<Run> Runs(const DeviceSnapshot& device) {
   return runs;
 }
 
-std::string Map(const DeviceSnapshot& device, const std::vector<Row>& live,
-                const std::vector<std::string>& labels,
-                const Replayer& replayer) {
+Json Map(const DeviceSnapshot& device, const std::vector<Row>& live,
+         const std::vector<std::string>& labels, const Replayer& replayer) {
   const std::vector<Run> runs = Runs(device);
   absl::flat_hash_map<Address, uint32_t> label_of;
   for (const Run& run : runs) label_of[run.owner] = 0;
@@ -158,37 +155,38 @@ std::string Map(const DeviceSnapshot& device, const std::vector<Row>& live,
     const auto drawn = label_of.find(replayer.address(row.slot));
     if (drawn != label_of.end() && row.bytes > 0) drawn->second = row.label;
   }
-  return absl::StrJoin(runs, ",", [&](std::string* json, const Run& run) {
+  return Json::Array(runs, [&](const Run& run) {
     const std::string_view label =
         labels[run.blocks == 1 ? label_of[run.owner] : 0];
     // A path's end says the most.
     std::string_view line = label.substr(0, label.find('\n'));
     if (label.size() > line.size()) line.remove_prefix(line.rfind('/') + 1);
-    absl::StrAppendFormat(json,
-                          R"({"address": %d, "bytes": %d, "blocks": %d, )"
-                          R"("live": %d, "pending": %d, "label": %s})",
-                          run.begin, run.bytes, run.blocks, run.live_bytes,
-                          run.pending_bytes,
-                          ShortJsonString(line, kMapLabelBytes));
+    return Json::Object()
+        .Set("address", run.begin)
+        .Set("bytes", run.bytes)
+        .Set("blocks", run.blocks)
+        .Set("live", run.live_bytes)
+        .Set("pending", run.pending_bytes)
+        .Set("label", Shorten(line, kMapLabelBytes));
   });
 }
 
 }  // namespace
 
-std::string DescribeMoment(const Trace& trace,
-                           const std::vector<std::string>& labels, size_t rows,
-                           const Replayer& replayer,
-                           const DeviceSnapshot& device) {
+Json DescribeMoment(const Trace& trace, const std::vector<std::string>& labels,
+                    size_t rows, const Replayer& replayer,
+                    const DeviceSnapshot& device) {
   const std::vector<Row> live = LiveRows(trace, rows);
-  return absl::StrFormat(
-      R"({"row": %d, "blocks": %d, "requested_bytes": %d, )"
-      R"("reserved_bytes": %d, "pending_bytes": %d, "largest_blocks": [%s], )"
-      R"("largest_labels": [%s], "by_stream_and_size": [%s], "map": [%s]})",
-      rows, live.size(), device.counters.requested_bytes.current(),
-      device.counters.reserved_bytes.current(),
-      device.counters.pending_bytes.current(), LargestBlocks(live, labels),
-      LargestLabels(live, labels), ByStreamAndSize(live),
-      Map(device, live, labels, replayer));
+  return Json::Object()
+      .Set("row", rows)
+      .Set("blocks", live.size())
+      .Set("requested_bytes", device.counters.requested_bytes.current())
+      .Set("reserved_bytes", device.counters.reserved_bytes.current())
+      .Set("pending_bytes", device.counters.pending_bytes.current())
+      .Set("largest_blocks", LargestBlocks(live, labels))
+      .Set("largest_labels", LargestLabels(live, labels))
+      .Set("by_stream_and_size", ByStreamAndSize(live))
+      .Set("map", Map(device, live, labels, replayer));
 }
 
 }  // namespace blockyard::internal

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "stats/json.h"
 #include "stats/snapshot.h"
 #include "trace/replay.h"
 #include "trace/trace.h"
@@ -14,10 +15,9 @@ namespace blockyard::internal {
 // Where the memory is when `replayer` has run the first `rows` of `trace`, and
 // its device looks like `device`. JSON of a bounded size, but for an entry for
 // each stream.
-std::string DescribeMoment(const Trace& trace,
-                           const std::vector<std::string>& labels, size_t rows,
-                           const Replayer& replayer,
-                           const DeviceSnapshot& device);
+Json DescribeMoment(const Trace& trace, const std::vector<std::string>& labels,
+                    size_t rows, const Replayer& replayer,
+                    const DeviceSnapshot& device);
 
 }  // namespace blockyard::internal
 

@@ -1,64 +1,45 @@
-#include <cmath>
-#include <string>
-#include <vector>
+#include "stats/json.h"
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
-#include "absl/strings/string_view.h"
+#include <cmath>
+#include <cstdint>
+#include <string>
+
 #include "benchmarks/report/report.h"
 #include "benchmarks/results.h"
 
 namespace blockyard::benchmarks {
 namespace {
 
-std::string String(absl::string_view text) {
-  std::string json = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\' || static_cast<unsigned char>(c) < ' ') {
-      absl::StrAppendFormat(&json, "\\u%04x", c);
-    } else {
-      json += c;
-    }
-  }
-  return json + '"';
+using internal::Json;
+
+// Counts and sizes are held as doubles, and readers expect integers.
+Json Number(double value) {
+  const bool whole = std::abs(value) < 1e15 && value == std::trunc(value);
+  return whole ? Json(static_cast<int64_t>(value)) : Json(value);
 }
 
-std::string Object(const Result& row) {
-  std::string json = absl::StrCat(R"({"section": )", String(row.section),
-                                  R"(, "name": )", String(row.name),
-                                  R"(, "allocator": )", String(row.allocator));
-  if (!row.error.empty()) {
-    absl::StrAppend(&json, R"(, "error": )", String(row.error));
-  }
+Json RowJson(const Result& row) {
+  Json json = Json::Object()
+                  .Set("section", row.section)
+                  .Set("name", row.name)
+                  .Set("allocator", row.allocator);
+  if (!row.error.empty()) json.Set("error", row.error);
   for (const auto& [metric, value] : row.metrics) {
-    if (!std::isfinite(value)) continue;
-    absl::StrAppendFormat(&json, ", %s: %.15g", String(metric), value);
+    if (std::isfinite(value)) json.Set(metric, Number(value));
   }
-  return json + '}';
+  return json;
 }
 
 }  // namespace
 
 std::string FormatJson(const Results& results) {
-  const auto list = [](const auto& items, auto format) {
-    return absl::StrJoin(items, ",", [&](std::string* json, const auto& item) {
-      absl::StrAppend(json, "\n    ", format(item));
-    });
-  };
-  return absl::StrFormat(R"({
-  "version": 1,
-  "driver": %s,
-  "device": %s,
-  "notes": [%s
-  ],
-  "results": [%s
-  ]
-}
-)",
-                         String(results.driver), String(results.device),
-                         list(results.notes, String),
-                         list(results.rows, Object));
+  return Json::Object()
+      .Set("version", 1)
+      .Set("driver", results.driver)
+      .Set("device", results.device)
+      .Set("notes", Json::Array(results.notes))
+      .Set("results", Json::Array(results.rows, RowJson))
+      .Dump();
 }
 
 }  // namespace blockyard::benchmarks

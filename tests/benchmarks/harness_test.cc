@@ -103,7 +103,7 @@ TEST(ReportTest, AllocatorThatFailedATraceGetsNoMean) {
 }
 
 TEST(ReportTest, NamesStayTextInJson) {
-  EXPECT_THAT(FormatJson(TwoTraces()), HasSubstr(R"("name": "b\u0022")"));
+  EXPECT_THAT(FormatJson(TwoTraces()), HasSubstr(R"("name": "b\"")"));
 }
 
 TEST(WorkloadTest, SampleIsTheBlocksLiveAtThePeak) {

@@ -4,6 +4,7 @@
 #include <iterator>
 #include <map>
 #include <memory>
+#include <optional>
 #include <random>
 #include <string>
 #include <thread>
@@ -22,6 +23,7 @@
 #include "gtest/gtest.h"
 #include "stats/dump.h"
 #include "stats/escape.h"
+#include "stats/json.h"
 #include "stats/snapshot.h"
 #include "tests/support/status_matchers.h"
 #include "trace/read.h"
@@ -39,8 +41,8 @@ using ::testing::IsEmpty;
 TEST(EscapeTest, NamesStayText) {
   const std::string name = "=\"\\\n\x1b\xff\xc2\x9b\xc3\xa9";
   EXPECT_EQ(Printable(name), R"(="\\x0a\x1b\xff\xc2\x9bé)");
-  EXPECT_EQ(JsonString(name), R"("=\"\\\u000a\u001b\\xff)"
-                              "\xc2\x9bé\"");
+  EXPECT_EQ(Json(name).Dump(), R"("=\"\\\n\u001b\\xff)"
+                               "\xc2\x9bé\"\n");
   EXPECT_EQ(PrometheusLabel(name), R"("=\"\\\n\\x1b\\xff\\xc2\\x9bé")");
   EXPECT_EQ(CsvCell(name), R"("'=""\\x0a\x1b\xff\xc2\x9bé")");
 }
@@ -48,6 +50,19 @@ TEST(EscapeTest, NamesStayText) {
 TEST(EscapeTest, OverlongSurrogateAndCutCharactersAreInvalid) {
   EXPECT_EQ(EscapeInvalidUtf8("\xe0\x80\xa2 \xed\xa0\x80 \xe2\x82"),
             R"(\xe0\x80\xa2 \xed\xa0\x80 \xe2\x82)");
+}
+
+TEST(JsonTest, MembersKeepTheirOrderAndValuesAsTheObjectGrows) {
+  Json object = Json::Object()
+                    .Set("most", UINT64_MAX)
+                    .Set("list", Json::Array(std::vector{-1}));
+  std::string expected =
+      "{\n \"most\": 18446744073709551615,\n \"list\": [\n  -1\n ]";
+  for (char key = 'z'; key >= 'a'; --key) {
+    object.Set({&key, 1}, std::optional<int>());
+    expected += std::string(",\n \"") + key + "\": null";
+  }
+  EXPECT_EQ(object.Dump(), expected + "\n}\n");
 }
 
 class InspectTest : public testing::Test {
