@@ -6,19 +6,15 @@
 
 #include "absl/status/statusor.h"
 #include "allocator/options.h"
-#include "base/bytes.h"
 #include "driver/driver.h"
+#include "trace/bisect.h"
 #include "trace/trace.h"
 
 namespace blockyard::internal {
 
-// Memory is reserved in multiples of this.
-inline constexpr size_t kFitPrecision = 2 * kMiB;
-
-// Bisects for the smallest limit under which `trace` completes on device 0 of a
-// fresh allocator: it has completed under the result, and cannot under
-// kFitPrecision less. A limit changes where blocks land, so a still smaller one
-// may work by luck. ResourceExhausted if the whole device is too small.
+// The smallest limit under which `trace` completes on device 0 of a fresh
+// allocator, as BisectLimit finds it. ResourceExhausted if the whole device is
+// too small.
 //
 // `options.limit` is ignored. `progress` gets the share done, from 0 to 1.
 absl::StatusOr<size_t> FindSmallestLimit(

@@ -28,6 +28,8 @@
 #include "stats/json.h"
 #include "stats/snapshot.h"
 #include "trace/fit.h"
+#include "trace/pytorch_model/model.h"
+#include "trace/pytorch_model/replay.h"
 #include "trace/read.h"
 #include "trace/replay.h"
 #include "trace/trace.h"
@@ -213,7 +215,16 @@ absl::StatusOr<Json> FitJob(const Job& job) {
   if (!limit.ok() && !absl::IsResourceExhausted(limit.status())) {
     return limit.status();
   }
-  return NewResult(job).Set("limit_bytes", limit.ok() ? Json(*limit) : Json());
+  const auto reserved = [&](pytorch_model::Mode mode) {
+    return pytorch_model::Replay(job.trace, mode).usage.peak_reserved_bytes;
+  };
+  using enum pytorch_model::Mode;
+  return NewResult(job)
+      .Set("limit_bytes", limit.ok() ? Json(*limit) : Json())
+      .Set("pytorch_reserved_bytes",
+           Json::Object()
+               .Set("default", reserved(kDefault))
+               .Set("expandable", reserved(kExpandable)));
 }
 
 int RunJob(absl::StatusOr<Json> (*work)(const Job&),

@@ -86,6 +86,17 @@ def test_fit_gives_a_limit_that_just_suffices_for_each_backing(trace):
         assert statuses == [0, 3]
 
 
+def test_fit_says_what_pytorch_would_reserve_on_each_device(trace):
+    rows = f"alloc,1,{30 * MIB},0,0\nfree,1,,,\nalloc,2,{50 * MIB},0,0\nalloc,3,1000,0,1\n"
+    trace.write_text("action,id,bytes,stream,device\n" + rows)
+    devices = json.loads(output_of(command("fit", trace, "--json")))["devices"]
+    assert [device["pytorch_reserved_bytes"] for device in devices] == [
+        {"default": 80 * MIB, "expandable": 60 * MIB},
+        {"default": 2 * MIB, "expandable": 2 * MIB},
+    ]
+    assert re.search(r"default would reserve +80\.00 MiB", output_of(command("fit", trace)))
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

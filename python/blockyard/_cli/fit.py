@@ -1,5 +1,7 @@
 """blockyard fit: finds the smallest limit under which a file's calls all succeed."""
 
+from collections.abc import Sequence
+
 import blockyard
 from blockyard._cli import _trace_file
 from blockyard._cli._terminal import red
@@ -17,10 +19,7 @@ def main(arguments: list[str]) -> int:
     file = TraceFile(options, default_driver="simulated")
     driver = blockyard.get_option("driver")
     backings = [options.backing] if options.backing else BACKINGS
-    devices = [
-        device | {"limit_bytes": {backing: _fit(file, device, backing) for backing in backings}}
-        for device in file.devices
-    ]
+    devices = [device | _fit(file, device, backings) for device in file.devices]
 
     if options.json:
         _trace_file.print_json(
@@ -34,16 +33,21 @@ def main(arguments: list[str]) -> int:
     return 0 if fits else OUT_OF_MEMORY_STATUS
 
 
-def _fit(file: TraceFile, device: Json, backing: str) -> int | None:
-    blockyard.configure(backing=backing)
-    limit: int | None = file.run("fit", device, f"Fitting {backing} to")["limit_bytes"]
-    return limit
+def _fit(file: TraceFile, device: Json, backings: Sequence[str]) -> Json:
+    limits = {}
+    for backing in backings:
+        blockyard.configure(backing=backing)
+        result = file.run("fit", device, f"Fitting {backing} to")
+        limits[backing] = result["limit_bytes"]
+    return {"limit_bytes": limits, "pytorch_reserved_bytes": result["pytorch_reserved_bytes"]}
 
 
 def _print(device: Json) -> None:
     limits = device["limit_bytes"]
     sizes = {f"Smallest limit, with {backing}": limit for backing, limit in limits.items()}
     sizes["Peak reserved, as recorded"] = device["recorded_peak_reserved_bytes"]
+    for mode, reserved in device["pytorch_reserved_bytes"].items():
+        sizes[f"PyTorch's {mode} would reserve"] = reserved
     _trace_file.print_device(device, _trace_file.size_rows(device["peak_requested_bytes"], sizes))
     for backing, limit in limits.items():
         if limit is None:
