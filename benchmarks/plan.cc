@@ -3,12 +3,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <set>
 #include <string>
-#include <system_error>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -32,6 +30,7 @@
 #include "benchmarks/isolation.h"
 #include "benchmarks/measures/replay.h"
 #include "benchmarks/measures/workload.h"
+#include "benchmarks/workloads/catalog.h"
 #include "driver/driver.h"
 #include "driver/open_driver.h"
 
@@ -39,8 +38,9 @@ using Words = std::vector<std::string>;
 
 ABSL_FLAG(
     Words, traces, {},
-    "Names of shipped traces, or files of your own, which may also follow "
-    "the flags. The default is all that ship.");
+    "Shipped traces by name or by group (tuned, held_out, patterns or all), "
+    "recipes such as serving:7, or files of your own. They may also follow "
+    "the flags. The default is tuned.");
 ABSL_FLAG(Words, allocators, {},
           "Any of blockyard-pages, blockyard-segments, cudaMalloc, "
           "cudaMallocAsync, cub, rmm-pool, pytorch-default and "
@@ -75,29 +75,6 @@ absl::Status BadFlag(absl::string_view flag, absl::string_view value,
       absl::StrCat("--", flag, ": \"", value, "\" is not ", expected));
 }
 
-// `bazel run` starts the program in another folder than the user's.
-std::string UserPath(const std::string& path) {
-  const char* const folder = std::getenv("BUILD_WORKING_DIRECTORY");
-  return folder == nullptr || path.empty() ? path
-                                           : (fs::path(folder) / path).string();
-}
-
-// The benchmarks folder: in the runfiles, or around the program or the user.
-absl::StatusOr<fs::path> FindDataFolder(const std::string& program) {
-  std::error_code ignored;
-  for (const std::string& start :
-       {program + ".runfiles/blockyard", program, std::string("./.")}) {
-    for (fs::path folder = fs::absolute(start, ignored);
-         folder.has_relative_path(); folder = folder.parent_path()) {
-      if (fs::is_directory(folder / "benchmarks/traces", ignored)) {
-        return folder / "benchmarks";
-      }
-    }
-  }
-  return absl::NotFoundError(
-      "cannot find benchmarks/traces; run this from the project's folder");
-}
-
 absl::StatusOr<std::set<std::string>> ChooseSections() {
   std::set<std::string> all = {"replay", "calls", "latency",
                                "lag",    "scale", "transfers"};
@@ -129,30 +106,19 @@ absl::StatusOr<ReplaySettings> ChooseReplaySettings() {
   return settings;
 }
 
-absl::StatusOr<std::vector<Workload>> ChooseWorkloads(const fs::path& shipped,
-                                                      Words paths) {
-  std::error_code ignored;
-  for (std::string& path : paths) {
-    const fs::path named = shipped / (path + ".csv.gz");
-    path = fs::exists(named, ignored) ? named.string() : UserPath(path);
-  }
-  if (paths.empty()) {
-    for (const auto& entry : fs::directory_iterator(shipped, ignored)) {
-      if (entry.path().extension() == ".gz") paths.push_back(entry.path());
-    }
-    absl::c_sort(paths);
-  }
+absl::StatusOr<std::vector<Workload>> ChooseWorkloads(const fs::path& data,
+                                                      Words words) {
+  if (words.empty()) words = {"tuned"};
   std::vector<Workload> workloads;
   std::set<std::string> names;
-  for (const std::string& path : paths) {
-    BLOCKYARD_ASSIGN_OR_RETURN(std::vector<Workload> loaded,
-                               LoadWorkloads(path));
-    for (Workload& workload : loaded) {
-      while (!names.insert(workload.name).second) workload.name += '+';
-      workloads.push_back(std::move(workload));
+  for (const std::string& word : words) {
+    BLOCKYARD_ASSIGN_OR_RETURN(std::vector<NamedTrace> loaded,
+                               LoadTraces(data, word));
+    for (auto& [name, origin, trace] : loaded) {
+      while (!names.insert(name).second) name += '+';
+      workloads.push_back(MakeWorkload(name, std::move(trace)));
     }
   }
-  if (workloads.empty()) return absl::NotFoundError("found no traces");
   return workloads;
 }
 
@@ -249,8 +215,7 @@ absl::StatusOr<Plan> PlanFromCommandLine(int argc, char** argv) {
   BLOCKYARD_ASSIGN_OR_RETURN(plan.replay, ChooseReplaySettings());
   plan.replay.latency = plan.sections.contains("latency");
   BLOCKYARD_ASSIGN_OR_RETURN(const fs::path data, FindDataFolder(argv[0]));
-  BLOCKYARD_ASSIGN_OR_RETURN(plan.workloads,
-                             ChooseWorkloads(data / "traces", traces));
+  BLOCKYARD_ASSIGN_OR_RETURN(plan.workloads, ChooseWorkloads(data, traces));
   BLOCKYARD_ASSIGN_OR_RETURN(const std::string found,
                              CallIsolated(FindDevice, plan.timeout_seconds));
   const Words parts = absl::StrSplit(found, absl::MaxSplits('\n', 1));

@@ -2,19 +2,10 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
-#include <iostream>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/status/status.h"
-#include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
-#include "base/status_macros.h"
-#include "trace/read.h"
-#include "trace/text.h"
 #include "trace/trace.h"
 
 namespace blockyard::benchmarks {
@@ -31,7 +22,9 @@ Trace WithoutRows(const Trace& trace) {
           .peak_requested_bytes = trace.peak_requested_bytes};
 }
 
-Workload Prepare(std::string name, Trace trace) {
+}  // namespace
+
+Workload MakeWorkload(std::string name, Trace trace) {
   Workload workload{
       .name = std::move(name), .calls = WithoutRows(trace), .step_starts = {0}};
   std::vector<Row>& calls = workload.calls.rows;
@@ -44,31 +37,6 @@ Workload Prepare(std::string name, Trace trace) {
   }
   workload.whole = std::move(trace);
   return workload;
-}
-
-}  // namespace
-
-absl::StatusOr<std::vector<Workload>> LoadWorkloads(const std::string& path) {
-  BLOCKYARD_ASSIGN_OR_RETURN(internal::TraceFile file,
-                             internal::ReadTraceFile(path));
-  for (const std::string& note : file.notes) {
-    std::cerr << path << ": " << note << "\n";
-  }
-  const std::string stem = internal::ToValidUtf8(
-      std::filesystem::path(std::string(absl::StripSuffix(path, ".gz")))
-          .stem()
-          .string());
-  std::vector<Workload> workloads;
-  for (Trace& trace : file.traces) {
-    if (trace.peak_requested_bytes == 0) continue;
-    std::string name = stem;
-    if (file.traces.size() > 1) absl::StrAppend(&name, "/device", trace.device);
-    workloads.push_back(Prepare(std::move(name), std::move(trace)));
-  }
-  if (workloads.empty()) {
-    return absl::InvalidArgumentError(path + ": every request is for 0 bytes");
-  }
-  return workloads;
 }
 
 Trace SampleAtPeak(const Trace& trace) {

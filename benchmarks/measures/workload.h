@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "trace/trace.h"
 
 namespace blockyard::benchmarks {
@@ -21,8 +20,7 @@ struct Workload {
   internal::Trace whole;
 };
 
-// One workload for each device of the file.
-absl::StatusOr<std::vector<Workload>> LoadWorkloads(const std::string& path);
+Workload MakeWorkload(std::string name, internal::Trace trace);
 
 // Just the allocations of the blocks that are live at the peak.
 internal::Trace SampleAtPeak(const internal::Trace& trace);
