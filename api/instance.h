@@ -11,6 +11,7 @@
 #include "allocator/inspect/scopes.h"
 #include "allocator/options.h"
 #include "api/blockyard.h"
+#include "base/fork_detector.h"
 #include "driver/driver.h"
 
 namespace blockyard::internal {
@@ -25,6 +26,7 @@ struct blockyard_allocator {  // NOLINT(readability-identifier-naming)
   ~blockyard_allocator();
 
   const std::unique_ptr<blockyard::internal::Driver> driver;
+  const blockyard::internal::ForkDetector fork;
   blockyard::internal::Allocator allocator;
   blockyard::internal::Scopes scopes;
   // Null unless their options are set.

@@ -1,6 +1,11 @@
 // Allocating, freeing and finding blocks.
+//
+// To the allocator, a device has one legacy stream. In a green context the null
+// stream is another, so the calls here have the driver order the two.
 
 #include <cstddef>
+#include <optional>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -12,6 +17,7 @@
 #include "base/ids.h"
 #include "base/range.h"
 #include "base/status_macros.h"
+#include "driver/types.h"
 
 namespace blockyard::internal {
 namespace {
@@ -49,6 +55,34 @@ int AllocateInto(Instance* allocator, void** ptr, const Body& allocate) {
   });
 }
 
+[[gnu::noinline]] int TakeBack(Instance& instance, void** ptr,
+                               const absl::Status& cause) {
+  instance.allocator.Free(ToAddress(std::exchange(*ptr, nullptr)))
+      .IgnoreError();
+  return Fail(cause);
+}
+
+// The last step in giving `*ptr` to `stream`.
+int HandOut(Instance& instance, void** ptr, StreamRef stream) {
+  if (!stream.is_default()) return BLOCKYARD_OK;
+  const absl::Status status = instance.driver->ForkNullStream(stream);
+  return status.ok() ? BLOCKYARD_OK : TakeBack(instance, ptr, status);
+}
+
+// A free must work in any context, and after a GPU fault too.
+void PrepareToFree(Instance& instance) {
+  if (!instance.fork.in_child())
+    instance.driver->JoinNullStream().IgnoreError();
+}
+
+absl::Status RecordStream(Instance& instance, void* ptr, void* stream,
+                          std::optional<int> device) {
+  if (StreamRef{.handle = stream}.is_default() && !instance.fork.in_child()) {
+    BLOCKYARD_RETURN_IF_ERROR(instance.driver->JoinNullStream());
+  }
+  return instance.allocator.RecordStream(ToAddress(ptr), stream, device);
+}
+
 }  // namespace
 
 extern "C" {
@@ -63,9 +97,12 @@ extern "C" {
       *ptr = nullptr;
       *ptr = ToPointer(
           instance->allocator.TryAllocate(bytes, {device, stream}, pool));
-      if (*ptr != nullptr) return BLOCKYARD_OK;
+      if (*ptr != nullptr) return HandOut(*instance, ptr, {device, stream});
     }
-    return AllocateSlowly(allocator, ptr, bytes, device, stream, pool);
+    const int code =
+        AllocateSlowly(allocator, ptr, bytes, device, stream, pool);
+    if (code != BLOCKYARD_OK || *ptr == nullptr) return code;
+    return HandOut(*ExistingInstance(allocator), ptr, {device, stream});
   });
 }
 
@@ -85,6 +122,7 @@ int blockyard_host_malloc(blockyard_allocator* allocator, void** ptr,
                                               void* ptr) {
   return Guard([&]() -> int {
     Instance* instance = ExistingInstance(allocator);
+    if (instance != nullptr) PrepareToFree(*instance);
     return instance != nullptr && instance->allocator.TryFree(ToAddress(ptr))
                ? BLOCKYARD_OK
                : FreeSlowly(allocator, ptr);
@@ -97,6 +135,7 @@ int blockyard_free_on_stream(blockyard_allocator* allocator, void* ptr,
                              void* stream) {
   if (ptr == nullptr) return BLOCKYARD_OK;
   return WithInstance(allocator, [&](Instance& instance) {
+    PrepareToFree(instance);
     return instance.allocator.FreeOnStream(ToAddress(ptr), stream);
   });
 }
@@ -104,14 +143,14 @@ int blockyard_free_on_stream(blockyard_allocator* allocator, void* ptr,
 int blockyard_allocator_record_stream(blockyard_allocator* allocator, void* ptr,
                                       void* stream) {
   return WithInstance(allocator, [&](Instance& instance) {
-    return instance.allocator.RecordStream(ToAddress(ptr), stream);
+    return RecordStream(instance, ptr, stream, std::nullopt);
   });
 }
 
 int blockyard_record_stream_of(blockyard_allocator* allocator, void* ptr,
                                void* stream, int device) {
   return WithInstance(allocator, [&](Instance& instance) {
-    return instance.allocator.RecordStream(ToAddress(ptr), stream, device);
+    return RecordStream(instance, ptr, stream, device);
   });
 }
 

@@ -68,9 +68,12 @@ int blockyard_pool_release(blockyard_allocator* allocator, int device,
 int blockyard_pool_claim(blockyard_allocator* allocator, void* ptr,
                          size_t bytes, int device, void* stream,
                          blockyard_pool pool) {
-  return WithInstance(allocator, [&](Instance& instance) {
-    return instance.allocator.Claim({ToAddress(ptr), bytes}, {device, stream},
-                                    pool);
+  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
+    const StreamRef on = {device, stream};
+    if (on.is_default() && !instance.fork.in_child()) {
+      BLOCKYARD_RETURN_IF_ERROR(instance.driver->ForkNullStream(on));
+    }
+    return instance.allocator.Claim({ToAddress(ptr), bytes}, on, pool);
   });
 }
 

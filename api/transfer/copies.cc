@@ -7,7 +7,9 @@
 #include "api/boundary.h"
 #include "api/instance.h"
 #include "base/range.h"
+#include "base/status_macros.h"
 #include "driver/driver.h"
+#include "driver/types.h"
 #include "transfer/copy.h"
 #include "transfer/submit.h"
 
@@ -21,21 +23,39 @@ static_assert(
     CopyKind{BLOCKYARD_COPY_DEVICE_TO_DEVICE} == CopyKind::kDeviceToDevice &&
     CopyKind{BLOCKYARD_COPY_INFERRED} == CopyKind::kInferred);
 
-// Like WithInstance, passing `body` the allocator and the checked direction.
+// Like WithInstance, passing `body` the allocator. Work on a default stream
+// runs in the primary context, so in a green context it is put in order with
+// the thread's own null stream.
 template <typename Body>
-int WithDirection(Instance* handle, int direction, const Body& body) {
-  return WithInstance(handle, [&](Instance& instance) {
+int Transfer(Instance* handle, Timing timing, const Body& body) {
+  return WithInstance(handle, [&](Instance& instance) -> absl::Status {
+    const StreamRef given = {.handle = timing.value_or(nullptr)};
+    Allocator& allocator = instance.allocator;
+    if (!given.is_default() || instance.fork.in_child()) return body(allocator);
+    BLOCKYARD_RETURN_IF_ERROR(instance.driver->JoinNullStream());
+    BLOCKYARD_RETURN_IF_ERROR(body(allocator));
+    if (timing == kBlocking) return absl::OkStatus();
+    return instance.driver->ForkNullStream(
+        {allocator.AmbientDevice(), given.handle});
+  });
+}
+
+// Like Transfer, passing `body` the checked direction too.
+template <typename Body>
+int WithDirection(Instance* handle, int direction, Timing timing,
+                  const Body& body) {
+  return Transfer(handle, timing, [&](Allocator& allocator) {
     if (direction < 0 || direction > BLOCKYARD_COPY_INFERRED) {
       return absl::InvalidArgumentError(absl::StrCat(
           "direction is ", direction, ", which is no BLOCKYARD_COPY_ value"));
     }
-    return body(instance.allocator, static_cast<CopyKind>(direction));
+    return body(allocator, static_cast<CopyKind>(direction));
   });
 }
 
 int Memcpy(Instance* handle, void* dst, const void* src, size_t bytes,
            int direction, Timing timing) {
-  return WithDirection(handle, direction,
+  return WithDirection(handle, direction, timing,
                        [&](Allocator& allocator, CopyKind kind) {
                          return Copy(allocator, ToAddress(dst), ToAddress(src),
                                      bytes, kind, timing);
@@ -44,16 +64,16 @@ int Memcpy(Instance* handle, void* dst, const void* src, size_t bytes,
 
 int MemcpyPeer(Instance* handle, void* dst, int dst_device, const void* src,
                int src_device, size_t bytes, Timing timing) {
-  return WithInstance(handle, [&](Instance& instance) {
-    return CopyPeer(instance.allocator, ToAddress(dst), dst_device,
-                    ToAddress(src), src_device, bytes, timing);
+  return Transfer(handle, timing, [&](Allocator& allocator) {
+    return CopyPeer(allocator, ToAddress(dst), dst_device, ToAddress(src),
+                    src_device, bytes, timing);
   });
 }
 
 int MemcpyToSymbol(Instance* handle, blockyard_symbol symbol, const void* src,
                    size_t bytes, size_t offset, int direction, Timing timing) {
   return WithDirection(
-      handle, direction, [&](Allocator& allocator, CopyKind kind) {
+      handle, direction, timing, [&](Allocator& allocator, CopyKind kind) {
         return CopyToSymbol(allocator,
                             {ToAddress(symbol.address), symbol.bytes}, offset,
                             {ToAddress(src), bytes}, kind, timing);
@@ -62,9 +82,9 @@ int MemcpyToSymbol(Instance* handle, blockyard_symbol symbol, const void* src,
 
 int Memset(Instance* handle, void* dst, int value, size_t bytes,
            Timing timing) {
-  return WithInstance(handle, [&](Instance& instance) {
-    return Fill(instance.allocator, {ToAddress(dst), bytes},
-                static_cast<uint8_t>(value), timing);
+  return Transfer(handle, timing, [&](Allocator& allocator) {
+    return Fill(allocator, {ToAddress(dst), bytes}, static_cast<uint8_t>(value),
+                timing);
   });
 }
 

@@ -16,7 +16,8 @@ namespace blockyard::internal {
 struct CudaApi {
   template <typename Pointer>
   using Fn = LibraryFunction<Pointer>;
-  // CUDA 12.5 added this, and the build may have older headers.
+  // The build's headers may be older than these two.
+  using StreamGetGreenCtx = CUresult (*)(CUstream, void**);
   using CtxRecordEvent = CUresult (*)(CUcontext, CUevent);
 
   SharedLibrary library;
@@ -73,6 +74,7 @@ struct CudaApi {
   Fn<PFN_cuStreamGetCtx_v9020> stream_get_ctx{library, "cuStreamGetCtx"};
   Fn<PFN_cuStreamWaitEvent_v3020> stream_wait_event{library, "cuStreamWaitEvent"};
   Fn<PFN_cuStreamGetId_v12000> stream_get_id = Fn<PFN_cuStreamGetId_v12000>::Optional(library, "cuStreamGetId");
+  Fn<StreamGetGreenCtx> stream_get_green_ctx = Fn<StreamGetGreenCtx>::Optional(library, "cuStreamGetGreenCtx");
 
   Fn<PFN_cuEventCreate_v2000> event_create{library, "cuEventCreate"};
   Fn<PFN_cuEventDestroy_v4000> event_destroy{library, "cuEventDestroy_v2"};

@@ -77,17 +77,21 @@ absl::Status CudaContexts::Initialize() {
   return absl::OkStatus();
 }
 
+bool CudaContexts::IsActive(int device) const {
+  unsigned flags = 0;
+  int active = 0;
+  return CheckDeviceExists(device, device_count()).ok() &&
+         api_.primary_ctx_get_state(device, &flags, &active) == CUDA_SUCCESS &&
+         active != 0;
+}
+
 // Without a context cuCtxGetDevice fails, which debuggers and compute-sanitizer
 // report as the program's error.
 std::optional<int> CudaContexts::CurrentDevice() const {
   CUcontext context = nullptr;
   api_.ctx_get_current(&context);
   if (context == nullptr) return std::nullopt;
-  for (int device = 0; device < device_count(); ++device) {
-    if (contexts_[device].load(std::memory_order_relaxed) == context) {
-      return device;
-    }
-  }
+  if (const std::optional<int> known = DeviceOfPrimary(context)) return known;
   CUdevice device = 0;
   if (api_.ctx_get_device(&device) != CUDA_SUCCESS) return std::nullopt;
   return device;

@@ -39,11 +39,35 @@ class CudaContexts {
     return Retain(device);
   }
 
+  bool IsActive(int device) const;
   std::optional<int> CurrentDevice() const;
+
+  // Knows only the primary contexts that have been retained.
+  std::optional<int> DeviceOfPrimary(CUcontext context) const {
+    for (int device = 0; device < device_count(); ++device) {
+      if (contexts_[device].load(std::memory_order_relaxed) == context) {
+        return device;
+      }
+    }
+    return std::nullopt;
+  }
+
+  // The thread's current context, or null if DeviceOfPrimary knows it.
+  CUcontext OtherContext() const {
+    CUcontext context = nullptr;
+    api_.ctx_get_current(&context);
+    return DeviceOfPrimary(context).has_value() ? nullptr : context;
+  }
 
   template <typename Function, typename... Args>
   absl::Status Call(int device, const Function& function, Args... args) {
     BLOCKYARD_ASSIGN_OR_RETURN(CUcontext context, Primary(device));
+    return Call(context, function, args...);
+  }
+
+  template <typename Function, typename... Args>
+  absl::Status Call(CUcontext context, const Function& function,
+                    Args... args) const {
     return Check(CallIn(context, function, args...), function.name());
   }
 

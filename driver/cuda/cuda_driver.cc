@@ -17,6 +17,7 @@
 #include "base/status_macros.h"
 #include "driver/argument_checks.h"
 #include "driver/cuda/cuda_contexts.h"
+#include "driver/cuda/cuda_green_contexts.h"
 #include "driver/cuda/cuda_page_factory.h"
 #include "driver/cuda/cuda_pointers.h"
 
@@ -56,14 +57,7 @@ class CudaDriver final : public Driver {
     return info;
   }
 
-  bool IsActive(int device) override {
-    unsigned flags = 0;
-    int active = 0;
-    return CheckDevice(device).ok() &&
-           api().primary_ctx_get_state(device, &flags, &active) ==
-               CUDA_SUCCESS &&
-           active != 0;
-  }
+  bool IsActive(int device) override { return cuda_.IsActive(device); }
 
   std::optional<int> CurrentDevice() override { return cuda_.CurrentDevice(); }
 
@@ -210,6 +204,10 @@ class CudaDriver final : public Driver {
   }
 
   absl::Status SynchronizeStream(StreamRef stream) override {
+    if (stream.is_default()) {
+      BLOCKYARD_RETURN_IF_ERROR(
+          green_.Synchronize(stream.device, ToCuda(stream)));
+    }
     return cuda_.Call(stream.device, api().stream_synchronize, ToCuda(stream));
   }
 
@@ -219,11 +217,7 @@ class CudaDriver final : public Driver {
     CUcontext context = nullptr;
     BLOCKYARD_RETURN_IF_ERROR(cuda_.CallWithoutContext(
         api().stream_get_ctx, ToCuda(stream), &context));
-    CUdevice device = 0;
-    BLOCKYARD_RETURN_IF_ERROR(
-        cuda_.Check(cuda_.CallIn(context, api().ctx_get_device, &device),
-                    api().ctx_get_device.name()));
-    return device;
+    return green_.DeviceOf(context);
   }
 
   absl::StatusOr<uint64_t> StreamId(StreamRef stream) override {
@@ -235,6 +229,12 @@ class CudaDriver final : public Driver {
         cuda_.Call(stream.device, api().stream_get_id, ToCuda(stream), &id));
     return id;
   }
+
+  absl::Status ForkNullStream(StreamRef stream) override {
+    return green_.Fork(stream.device);
+  }
+
+  absl::Status JoinNullStream() override { return green_.Join(); }
 
   absl::StatusOr<EventHandle> CreateEvent(int device) override {
     CUevent event = nullptr;
@@ -455,6 +455,7 @@ class CudaDriver final : public Driver {
   }
 
   CudaContexts cuda_;
+  CudaGreenContexts green_{cuda_};
   const CudaDriverOptions options_;
   std::deque<CudaPageFactory> page_factories_;  // One for each device.
 };

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -20,18 +21,48 @@ Driver* gpu = nullptr;
 std::mutex page_mutex;  // Guards what `state` says of pages.
 thread_local std::vector<CUcontext> context_stack;
 
-CUcontext ContextOf(int device) {
-  return static_cast<CUcontext>(ToPointer(device + 1));
+// A context that is not primary. These have the handles after the devices'.
+struct OtherContext {
+  int device = 0;
+  bool green = false;
+  StreamRef null_stream;
+};
+// Tests that make such contexts have one thread.
+std::vector<OtherContext> other_contexts;
+std::map<void*, CUcontext> other_contexts_streams;
+
+CUcontext ContextOf(int index) {
+  return static_cast<CUcontext>(ToPointer(index + 1));
+}
+// Null for a primary context, or for none.
+const OtherContext* FindOther(CUcontext context) {
+  const int index = static_cast<int>(ToAddress(context)) - 1;
+  return index < gpu->device_count()
+             ? nullptr
+             : &other_contexts.at(index - gpu->device_count());
 }
 int DeviceOf(CUcontext context) {
-  return static_cast<int>(ToAddress(context)) - 1;
+  const OtherContext* other = FindOther(context);
+  return other != nullptr ? other->device
+                          : static_cast<int>(ToAddress(context)) - 1;
+}
+CUcontext NewOtherContext(int device, bool green) {
+  other_contexts.push_back(
+      {device, green, gpu->CreateStream(device, {}).value()});
+  return ContextOf(gpu->device_count() +
+                   static_cast<int>(other_contexts.size()) - 1);
 }
 
-// The backend refuses a call made in the wrong context, or in none.
-int Current() {
-  return context_stack.empty() ? -1 : DeviceOf(context_stack.back());
+CUcontext CurrentContext() {
+  return context_stack.empty() ? nullptr : context_stack.back();
 }
-StreamRef Stream(CUstream stream) { return {Current(), stream}; }
+// The backend refuses a call made in the wrong context, or in none.
+int Current() { return DeviceOf(CurrentContext()); }
+StreamRef Stream(CUstream stream) {
+  const StreamRef given = {Current(), stream};
+  const OtherContext* other = FindOther(CurrentContext());
+  return other != nullptr && given.is_legacy() ? other->null_stream : given;
+}
 EventHandle Event(CUevent event) { return EventHandle{ToAddress(event)}; }
 
 // `special` is the call's own error for "exists" or "does not exist".
@@ -124,6 +155,8 @@ void ResetCudaDouble(CudaDouble* new_state) {
   state = new_state;
   gpu = state->backend;
   context_stack.clear();
+  other_contexts.clear();
+  other_contexts_streams.clear();
 }
 
 // cuda.h chose other names for the parameters, and `long long`.
@@ -180,7 +213,7 @@ CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned*, int* active) {
 }
 
 CUresult cuCtxGetCurrent(CUcontext* context) {
-  return Give(ContextOf(Current()), context);
+  return Give(CurrentContext(), context);
 }
 CUresult cuCtxPushCurrent_v2(CUcontext context) {
   context_stack.push_back(context);
@@ -195,6 +228,14 @@ CUresult cuCtxPopCurrent_v2(CUcontext* context) {
 CUresult cuCtxSetCurrent(CUcontext context) {
   if (!context_stack.empty()) context_stack.pop_back();
   return cuCtxPushCurrent_v2(context);
+}
+CUresult cuCtxCreate_v2(CUcontext* context, unsigned, CUdevice device) {
+  *context = NewOtherContext(device, /*green=*/false);
+  return cuCtxPushCurrent_v2(*context);
+}
+CUresult cuCtxDestroy_v2(CUcontext context) {
+  std::erase(context_stack, context);
+  return CUDA_SUCCESS;
 }
 CUresult cuCtxGetDevice(CUdevice* device) {
   // The real one only fails, but compute-sanitizer counts that as an error.
@@ -313,15 +354,24 @@ CUresult cuStreamCreateWithPriority(CUstream* stream, unsigned flags,
                                     int priority) {
   return With(
       gpu->CreateStream(Current(), {flags == CU_STREAM_DEFAULT, priority}),
-      [&](StreamRef made) { *stream = static_cast<CUstream>(made.handle); });
+      [&](StreamRef made) {
+        *stream = static_cast<CUstream>(made.handle);
+        if (FindOther(CurrentContext()) != nullptr) {
+          other_contexts_streams[made.handle] = CurrentContext();
+        }
+      });
 }
 CUresult cuStreamDestroy_v2(CUstream stream) {
+  if (!other_contexts.empty()) other_contexts_streams.erase(stream);
   return Report(gpu->DestroyStream(Stream(stream)));
 }
 CUresult cuStreamSynchronize(CUstream stream) {
   return Report(gpu->SynchronizeStream(Stream(stream)));
 }
 CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  const auto other = other_contexts_streams.find(stream);
+  if (other != other_contexts_streams.end())
+    return Give(other->second, context);
   return With(gpu->DeviceOfStream(stream),
               [&](int device) { *context = ContextOf(device); });
 }
@@ -432,6 +482,35 @@ CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
                          CUstream stream) {
   return Report(gpu->Fill({to, bytes}, value, Stream(stream)));
 }
+
+#ifndef WITHOUT_CUDA_12
+// Green contexts. The build's headers may lack their types, or declare these
+// functions with them, so each has another name in C++.
+CUresult GetResource() asm("cuDeviceGetDevResource");
+CUresult SplitResource() asm("cuDevSmResourceSplitByCount");
+CUresult DescribeResource() asm("cuDevResourceGenerateDesc");
+CUresult CreateGreen(CUcontext*, void*, CUdevice) asm("cuGreenCtxCreate");
+CUresult DestroyGreen() asm("cuGreenCtxDestroy");
+CUresult FromGreen(CUcontext*, CUcontext) asm("cuCtxFromGreenCtx");
+CUresult GreenOfStream(CUstream, CUcontext*) asm("cuStreamGetGreenCtx");
+
+CUresult GetResource() { return CUDA_SUCCESS; }
+CUresult SplitResource() { return CUDA_SUCCESS; }
+CUresult DescribeResource() { return CUDA_SUCCESS; }
+CUresult CreateGreen(CUcontext* green, void*, CUdevice device) {
+  return Give(NewOtherContext(device, /*green=*/true), green);
+}
+CUresult DestroyGreen() { return CUDA_SUCCESS; }
+CUresult FromGreen(CUcontext* context, CUcontext green) {
+  return Give(green, context);
+}
+// The driver asks only about the null stream.
+CUresult GreenOfStream(CUstream, CUcontext* green) {
+  const OtherContext* other = FindOther(CurrentContext());
+  return Give(other != nullptr && other->green ? CurrentContext() : nullptr,
+              green);
+}
+#endif
 
 }  // extern "C"
 // NOLINTEND(readability-inconsistent-declaration-parameter-name,google-runtime-int)
