@@ -15,6 +15,9 @@ namespace blockyard::internal {
 struct HipApi {
   template <typename Pointer>
   using Fn = LibraryFunction<Pointer>;
+  // ROCm 7.1 added this, and the build may have older headers.
+  using StreamGetId = hipError_t (*)(
+      hipStream_t, unsigned long long*);  // NOLINT(google-runtime-int)
 
   SharedLibrary library;
 
@@ -49,6 +52,7 @@ struct HipApi {
   Fn<decltype(&hipStreamSynchronize)> stream_synchronize{library, "hipStreamSynchronize"};
   Fn<decltype(&hipGetStreamDeviceId)> stream_device{library, "hipGetStreamDeviceId"};
   Fn<decltype(&hipStreamWaitEvent)> stream_wait_event{library, "hipStreamWaitEvent"};
+  Fn<StreamGetId> stream_get_id = Fn<StreamGetId>::Optional(library, "hipStreamGetId");
 
   Fn<decltype(&hipEventCreateWithFlags)> event_create{library, "hipEventCreateWithFlags"};
   Fn<decltype(&hipEventDestroy)> event_destroy{library, "hipEventDestroy"};

@@ -34,6 +34,9 @@ hipStream_t ToHip(StreamRef stream) {
 struct Event {
   hipEvent_t hip = nullptr;
   std::atomic<bool> may_be_unfinished = false;
+  // Of the last record, unless that was part of a capture. It may have been
+  // destroyed since.
+  StreamRef stream;
 };
 
 Event& EventOf(EventHandle event) {
@@ -83,7 +86,9 @@ class HipDriver final : public Driver {
     std::array<char, 256> name = {};
     BLOCKYARD_RETURN_IF_ERROR(hip_.CallAnywhere(
         api().device_get_name, name.data(), int{name.size() - 1}, device));
-    DeviceInfo info = {.name = name.data()};
+    DeviceInfo info = {
+        .name = name.data(),
+        .has_stream_ids = static_cast<bool>(api().stream_get_id)};
     BLOCKYARD_RETURN_IF_ERROR(
         hip_.CallAnywhere(api().device_total_mem, &info.total_bytes, device));
     return info;
@@ -229,8 +234,14 @@ class HipDriver final : public Driver {
     return device;
   }
 
-  absl::StatusOr<uint64_t> StreamId(StreamRef) override {
-    return absl::UnimplementedError("the HIP driver has no stream ids");
+  absl::StatusOr<uint64_t> StreamId(StreamRef stream) override {
+    if (!api().stream_get_id) {
+      return absl::UnimplementedError("stream ids need ROCm 7.1 or later");
+    }
+    unsigned long long id = 0;  // NOLINT(google-runtime-int): HIP's type.
+    BLOCKYARD_RETURN_IF_ERROR(
+        hip_.Call(stream.device, api().stream_get_id, ToHip(stream), &id));
+    return id;
   }
 
   absl::StatusOr<EventHandle> CreateEvent(int device) override {
@@ -252,6 +263,10 @@ class HipDriver final : public Driver {
       BLOCKYARD_RETURN_IF_ERROR(hip_.Call(stream.device, api().event_destroy,
                                           std::exchange(state.hip, fresh)));
     }
+    BLOCKYARD_ASSIGN_OR_RETURN(const CaptureState capture,
+                               QueryCapture(stream));
+    EventOf(event).stream =
+        capture.kind == CaptureState::Kind::kNone ? stream : StreamRef();
     return hip_.Call(stream.device, api().event_record, ToHip(event),
                      ToHip(stream));
   }
@@ -262,6 +277,9 @@ class HipDriver final : public Driver {
 
   absl::StatusOr<bool> IsEventDone(int device, EventHandle event) override {
     BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
+    if (MayBeCapturing(EventOf(event).stream)) {
+      return !EventOf(event).may_be_unfinished;
+    }
     const hipError_t result =
         hip_.CallOn(device, api().event_query, ToHip(event));
     if (result == hipErrorNotReady) return false;
@@ -271,6 +289,12 @@ class HipDriver final : public Driver {
   }
 
   absl::Status SynchronizeEvent(int device, EventHandle event) override {
+    if (MayBeCapturing(EventOf(event).stream)) {
+      if (!EventOf(event).may_be_unfinished) return absl::OkStatus();
+      return absl::FailedPreconditionError(
+          "HIP cannot wait for a stream's earlier work while it captures a "
+          "graph");
+    }
     return hip_.Call(device, api().event_synchronize, ToHip(event));
   }
 
@@ -355,6 +379,26 @@ class HipDriver final : public Driver {
 
   absl::Status CheckDevice(int device) const {
     return CheckDeviceExists(device, hip_.count());
+  }
+
+  // In ROCm 6, a query of an event or a wait for it invalidates a capture on
+  // the stream where it was last recorded, even if the record came before the
+  // capture. This says whether that would happen.
+  bool MayBeCapturing(StreamRef stream) const {
+    if (stream.is_legacy()) return false;
+    // From ROCm 7 on, only some calls check that a handle is live.
+    if (!stream.is_per_thread() && hip_.major_version() >= 7 &&
+        api().stream_device(ToHip(stream)) < 0) {
+      return false;
+    }
+    // The per-thread handle may have meant another thread's stream. Any such
+    // stream's capture blocks the legacy stream, so ask about that instead.
+    hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
+    const hipError_t result =
+        hip_.CallOn(stream.device, api().stream_is_capturing,
+                    stream.is_per_thread() ? nullptr : ToHip(stream), &status);
+    return result == hipErrorStreamCaptureImplicit ||
+           (result == hipSuccess && status == hipStreamCaptureStatusActive);
   }
 
   absl::StatusOr<hipEvent_t> NewHipEvent(int device) {

@@ -17,7 +17,7 @@ struct HipDriverOptions {
                                         "/opt/rocm/lib/libamdhip64.so"};
 };
 
-// The driver for AMD GPUs: segments, without virtual memory, stream ids or
+// The driver for AMD GPUs: segments, without virtual memory, device events or
 // graph lifetimes. Unavailable, with the reason, if there is no GPU or the
 // build had no HIP headers.
 absl::StatusOr<std::unique_ptr<Driver>> CreateHipDriver(

@@ -3,7 +3,12 @@
 #include <hip/hip_runtime_api.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -53,11 +58,60 @@ StreamRef Stream(hipStream_t stream) {
 
 EventHandle Event(hipEvent_t event) { return EventHandle{ToAddress(event)}; }
 
+struct Record {
+  StreamRef stream;
+  std::thread::id thread;
+  bool captured = false;
+};
+
+std::mutex mutex;  // Guards these two.
+std::set<void*> live_streams;
+std::map<hipEvent_t, Record> last_records;
+
+bool IsLive(StreamRef stream) {
+  const std::scoped_lock lock(mutex);
+  return stream.is_default() || live_streams.contains(stream.handle);
+}
+
+Record LastRecord(hipEvent_t event) {
+  const std::scoped_lock lock(mutex);
+  const auto found = last_records.find(event);
+  return found == last_records.end() ? Record() : found->second;
+}
+
+bool IsCapturing(StreamRef stream) {
+  return !stream.is_legacy() && IsLive(stream) &&
+         gpu->QueryCapture(stream).value_or(CaptureState()).id != 0;
+}
+
+// Whether `record` came before a capture that its stream is in now. The backend
+// cannot name another thread's stream, but its capture blocks the legacy one.
+bool PrecedesCapture(const Record& record) {
+  if (record.captured) return false;
+  if (record.stream.is_per_thread() &&
+      record.thread != std::this_thread::get_id()) {
+    return gpu->QueryCapture({record.stream.device})
+               .value_or(CaptureState())
+               .kind == CaptureState::Kind::kBlocked;
+  }
+  return IsCapturing(record.stream);
+}
+
+// ROCm 6's rule for a query or a wait by the host, in any capture mode.
+bool InvalidatesCapture(hipEvent_t event) {
+  const Record record = LastRecord(event);
+  if (major_release < 6 || !PrecedesCapture(record)) return false;
+  gpu->SynchronizeDevice(record.stream.device).IgnoreError();
+  return true;
+}
+
 }  // namespace
 
 void ResetHipDouble(Driver* backend, int major_version) {
   gpu = backend;
   major_release = major_version;
+  live_streams.clear();
+  last_records.clear();
   current_device = 0;
   last_error = hipSuccess;
 }
@@ -172,19 +226,34 @@ hipError_t hipStreamCreateWithPriority(hipStream_t* stream, unsigned flags,
                                        int priority) {
   return With(
       gpu->CreateStream(current_device, {flags == hipStreamDefault, priority}),
-      [&](StreamRef made) { *stream = static_cast<hipStream_t>(made.handle); });
+      [&](StreamRef made) {
+        *stream = static_cast<hipStream_t>(made.handle);
+        const std::scoped_lock lock(mutex);
+        live_streams.insert(made.handle);
+      });
 }
 hipError_t hipStreamDestroy(hipStream_t stream) {
+  const std::scoped_lock lock(mutex);
+  live_streams.erase(stream);
   return Report(gpu->DestroyStream(Stream(stream)));
 }
 hipError_t hipStreamSynchronize(hipStream_t stream) {
   return Report(gpu->SynchronizeStream(Stream(stream)));
 }
 int hipGetStreamDeviceId(hipStream_t stream) {
+  if (!IsLive(Stream(stream))) return -1;
   return gpu->DeviceOfStream(stream).value_or(-1);
 }
+#ifdef WITH_ROCM_7
+hipError_t hipStreamGetId(hipStream_t stream, unsigned long long* id) {
+  return With(gpu->StreamId(Stream(stream)), [&](uint64_t got) { *id = got; });
+}
+#endif
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event,
                               unsigned /*flags*/) {
+  if (major_release >= 6 && PrecedesCapture(LastRecord(event))) {
+    return Fail(hipErrorStreamCaptureIsolation);
+  }
   return Report(gpu->WaitForEvent(Stream(stream), Event(event)));
 }
 
@@ -194,17 +263,25 @@ hipError_t hipEventCreateWithFlags(hipEvent_t* event, unsigned /*flags*/) {
   });
 }
 hipError_t hipEventDestroy(hipEvent_t event) {
+  const std::scoped_lock lock(mutex);
+  last_records.erase(event);
   return Report(gpu->DestroyEvent(current_device, Event(event)));
 }
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
+  const Record record = {Stream(stream), std::this_thread::get_id(),
+                         IsCapturing(Stream(stream))};
+  const std::scoped_lock lock(mutex);
+  last_records[event] = record;
   return Report(gpu->RecordEvent(Event(event), Stream(stream)));
 }
 hipError_t hipEventQuery(hipEvent_t event) {
+  if (InvalidatesCapture(event)) return Fail(hipErrorCapturedEvent);
   const absl::StatusOr<bool> done =
       gpu->IsEventDone(current_device, Event(event));
   return done.ok() && !*done ? Fail(hipErrorNotReady) : Report(done.status());
 }
 hipError_t hipEventSynchronize(hipEvent_t event) {
+  if (InvalidatesCapture(event)) return Fail(hipErrorCapturedEvent);
   return Report(gpu->SynchronizeEvent(current_device, Event(event)));
 }
 
@@ -226,6 +303,10 @@ hipError_t hipStreamGetCaptureInfo(hipStream_t stream,
 }
 hipError_t hipStreamIsCapturing(hipStream_t stream,
                                 hipStreamCaptureStatus* status) {
+  if (!IsLive(Stream(stream))) {
+    if (major_release >= 7) std::abort();  // It would read freed memory.
+    return Fail(hipErrorContextIsDestroyed);
+  }
   unsigned long long id = 0;
   return hipStreamGetCaptureInfo(stream, status, &id);
 }

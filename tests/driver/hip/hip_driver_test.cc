@@ -4,9 +4,12 @@
 
 #include <memory>
 #include <string>
+#include <thread>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "allocator/allocator.h"
 #include "base/status_macros.h"
 #include "driver/open_kernels.h"
 #include "driver/shared_library.h"
@@ -25,14 +28,16 @@ using absl::StatusCode;
 using testing::HasSubstr;
 
 constexpr const char* kDouble = "tests/driver/hip/libhip_double.so";
+constexpr const char* kRocm7Double = "tests/driver/hip/libhip_7_double.so";
 
 absl::StatusOr<std::unique_ptr<Driver>> OpenOnDouble(Driver& backend,
                                                      int major_version) {
+  const char* path = major_version >= 7 ? kRocm7Double : kDouble;
   BLOCKYARD_ASSIGN_OR_RETURN(SharedLibrary library,
-                             SharedLibrary::Open({kDouble}));
+                             SharedLibrary::Open({path}));
   LibraryFunction<decltype(&ResetHipDouble)>(library, "ResetHipDouble")(
       &backend, major_version);
-  return CreateHipDriver({.libraries = {kDouble}});
+  return CreateHipDriver({.libraries = {path}});
 }
 
 DriverSpec DoubleSpec(int major_version) {
@@ -55,7 +60,8 @@ DriverSpec DoubleSpec(int major_version) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Doubles, ConformanceTest,
-                         testing::Values(DoubleSpec(5), DoubleSpec(6)),
+                         testing::Values(DoubleSpec(5), DoubleSpec(6),
+                                         DoubleSpec(7)),
                          testing::PrintToStringParamName());
 
 TEST(HipDriverTest, MissingLibraryIsNamed) {
@@ -103,6 +109,82 @@ TEST(HipDriverTest, AnEventThatMayBeUnfinishedIsNeverRecordedAgain) {
   EXPECT_EQ(backend.call_count(SimulatedCall::kCreateEvent), 2);
   ASSERT_OK(driver->DestroyEvent(0, event));
   EXPECT_EQ(backend.resources().events, 0);
+}
+
+class HipEventTest : public DriverTest {
+ protected:
+  // Records an event, begins a capture on its stream, and asks about it.
+  void ExpectCaptureIsSpared(StreamRef stream) {
+    ASSERT_OK_AND_ASSIGN(const EventHandle seen, driver().CreateEvent(0));
+    ASSERT_OK_AND_ASSIGN(const EventHandle unseen, driver().CreateEvent(0));
+    ASSERT_OK(driver().RecordEvent(seen, stream));
+    ASSERT_OK(driver().RecordEvent(unseen, stream));
+    ASSERT_THAT(driver().IsEventDone(0, seen), IsOkAndHolds(true));
+    ASSERT_OK(kernels().BeginCapture(stream, CaptureMode::kRelaxed));
+    std::thread([&] {
+      EXPECT_THAT(driver().IsEventDone(0, seen), IsOkAndHolds(true));
+      EXPECT_OK(driver().SynchronizeEvent(0, seen));
+      EXPECT_THAT(driver().IsEventDone(0, unseen), IsOkAndHolds(false));
+      EXPECT_THAT(driver().SynchronizeEvent(0, unseen),
+                  StatusIs(StatusCode::kFailedPrecondition));
+    }).join();
+    EXPECT_OK(kernels().EndCapture(stream));
+    EXPECT_THAT(driver().IsEventDone(0, unseen), IsOkAndHolds(true));
+  }
+};
+
+TEST_P(HipEventTest, AnEventIsLeftAloneWhileItsStreamCaptures) {
+  ASSERT_OK_AND_ASSIGN(const StreamRef stream, driver().CreateStream(0, {}));
+  ExpectCaptureIsSpared(stream);
+  ExpectCaptureIsSpared({0, ToPointer(StreamRef::kPerThreadHandle)});
+}
+
+TEST_P(HipEventTest, AnEventOutlivesItsStream) {
+  ASSERT_OK_AND_ASSIGN(const StreamRef stream, driver().CreateStream(0, {}));
+  ASSERT_OK_AND_ASSIGN(const EventHandle event, driver().CreateEvent(0));
+  ASSERT_OK(kernels().Delay(stream, absl::Seconds(1)));
+  ASSERT_OK(driver().RecordEvent(event, stream));
+  ASSERT_OK(driver().DestroyStream(stream));
+  EXPECT_THAT(driver().IsEventDone(0, event), IsOkAndHolds(false));
+  EXPECT_OK(driver().SynchronizeEvent(0, event));
+  EXPECT_THAT(driver().IsEventDone(0, event), IsOkAndHolds(true));
+}
+
+TEST_P(HipEventTest, AMissSparesTheCaptureOfAStreamThatABlockWaitsFor) {
+  Allocator allocator(driver());
+  ASSERT_OK_AND_ASSIGN(const StreamRef reader, allocator.CreateStream(0));
+  ASSERT_OK_AND_ASSIGN(const Address block, allocator.Allocate(64 * kMiB, {}));
+  ASSERT_OK(kernels().Delay(reader, absl::Seconds(1)));
+  ASSERT_OK(allocator.RecordStream(block, reader.handle));
+  ASSERT_OK(allocator.Free(block));
+  // This miss leaves an unfinished event on the reader.
+  ASSERT_OK(allocator.Allocate(64 * kMiB, {}));
+
+  ASSERT_OK(kernels().BeginCapture(reader, CaptureMode::kGlobal));
+  EXPECT_THAT(allocator.Allocate(64 * kMiB, {}),
+              IsOkAndHolds(testing::Ne(block)));
+  EXPECT_OK(allocator.Allocate(64 * kMiB, reader));
+  EXPECT_OK(kernels().EndCapture(reader));
+
+  ASSERT_OK(driver().SynchronizeStream(reader));
+  EXPECT_THAT(allocator.Allocate(64 * kMiB, {}), IsOkAndHolds(block));
+}
+
+INSTANTIATE_TEST_SUITE_P(Doubles, HipEventTest,
+                         testing::Values(DoubleSpec(6), DoubleSpec(7)),
+                         testing::PrintToStringParamName());
+
+TEST(HipDriverTest, WithStreamIdsAnUndeclaredStreamReusesItsBlock) {
+  SimulatedDriver backend;
+  ASSERT_OK_AND_ASSIGN(auto driver, OpenOnDouble(backend, 7));
+  ASSERT_OK_AND_ASSIGN(const StreamRef stream, driver->CreateStream(0, {}));
+  Allocator allocator(*driver);
+  for (int round = 0; round < 100; ++round) {
+    ASSERT_OK_AND_ASSIGN(const Address block, allocator.Allocate(kGiB, stream));
+    ASSERT_OK(allocator.Free(block));
+  }
+  EXPECT_EQ(backend.resources().segments, 1);
+  EXPECT_EQ(backend.call_count(SimulatedCall::kSynchronizeDevice), 0);
 }
 
 }  // namespace
