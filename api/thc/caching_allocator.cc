@@ -77,7 +77,7 @@ constinit THCDeviceAllocator table = {.malloc = Malloc,
                                       .cacheInfo = CacheInfo,
                                       .state = &table};
 
-// Raises an error unless a live device block starts at `ptr`.
+// Raises an error unless `ptr` lies in a live device block.
 bool FindBlock(const char* function, void* ptr, blockyard_block_info& block) {
   if (ptr == nullptr) {
     Raise(function, "invalid device pointer: ptr is null");
@@ -88,10 +88,8 @@ bool FindBlock(const char* function, void* ptr, blockyard_block_info& block) {
     Raise(function, "invalid device pointer: %s", blockyard_last_error());
     return false;
   }
-  if (block.ptr == ptr && block.device != BLOCKYARD_HOST) return true;
-  Raise(function,
-        "invalid device pointer: ptr (%p) is not the start of a device block",
-        ptr);
+  if (block.device != BLOCKYARD_HOST) return true;
+  Raise(function, "invalid device pointer: ptr (%p) is host memory", ptr);
   return false;
 }
 
@@ -131,7 +129,7 @@ void THCCachingAllocator_recordStream(void* ptr, THCStream* stream) {
                                nullptr, ptr, stream->stream, stream->device))) {
     return;
   }
-  if (stream->stream != nullptr && !RetainFor(ptr, stream)) {
+  if (stream->stream != nullptr && !RetainFor(block.ptr, stream)) {
     Raise(__func__, "the host is out of memory");
   }
 }

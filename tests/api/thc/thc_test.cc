@@ -208,11 +208,28 @@ TEST_F(ThcTest, DefaultStreamsAreNotCounted) {
   EXPECT_EQ(THCStream_defaultStream(1), stream);
 }
 
-TEST_F(ThcTest, OnlyTheStartOfALiveBlockIsAccepted) {
-  auto* const block = static_cast<char*>(Malloc(1024));
+TEST_F(ThcTest, APointerInsideABlockStandsForTheBlock) {
+  THCStream* const stream = THCStream_new(0);
+  auto* const block = static_cast<char*>(Malloc(kLarge));
+  size_t size = 0;
+  EXPECT_EQ(THCCachingAllocator_getBaseAllocation(block + kLarge - 1, &size),
+            block);
+  EXPECT_EQ(size, kLarge);
+
+  THCCachingAllocator_recordStream(block + 512, stream);
+  THCCachingAllocator_recordStream(block + 1024, stream);
+  EXPECT_EQ(stream->refcount, 2);
+  Free(block);
+  EXPECT_EQ(stream->refcount, 1);
+  THCStream_free(stream);
+}
+
+TEST_F(ThcTest, OnlyLiveDeviceBlocksAreAccepted) {
+  void* pinned = nullptr;
+  ASSERT_EQ(blockyard_host_malloc(nullptr, &pinned, 1024), BLOCKYARD_OK);
   void* const freed = Malloc(1024);
   Free(freed);
-  for (void* const bad : std::vector<void*>{block + 512, freed, nullptr}) {
+  for (void* const bad : std::vector<void*>{pinned, freed, nullptr}) {
     size_t size = 3;
     EXPECT_EQ(THCCachingAllocator_getBaseAllocation(bad, &size), nullptr);
     EXPECT_EQ(size, 3);
@@ -221,7 +238,7 @@ TEST_F(ThcTest, OnlyTheStartOfALiveBlockIsAccepted) {
                 ElementsAre(HasSubstr("getBaseAllocation: invalid device"),
                             HasSubstr("recordStream: invalid device")));
   }
-  Free(block);
+  EXPECT_EQ(blockyard_free(pinned), BLOCKYARD_OK);
 }
 
 TEST_F(ThcTest, BadArgumentsReachTheHandlerByName) {
