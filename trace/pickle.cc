@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <string>
 #include <utility>
 #include <vector>
@@ -86,27 +87,33 @@ uint64_t LittleEndian(absl::string_view bytes) {
   return value;
 }
 
-}  // namespace
-
 // The pickle stack machine, without the instructions that make objects.
 class PickleParser {
  public:
-  PickleParser(Pickle& pickle, const ReadLimits& limits)
-      : pickle_(pickle), limits_(limits), rest_(pickle.bytes_) {}
+  using Value = Pickle::Value;
+  using Containers = std::deque<std::vector<Value>>;
 
-  absl::Status Run() {
+  // Adds the lists and dicts that it meets to `containers`.
+  PickleParser(absl::string_view bytes, const ReadLimits& limits,
+               Containers& containers)
+      : size_(bytes.size()),
+        limits_(limits),
+        containers_(containers),
+        rest_(bytes) {}
+
+  // Gives the root.
+  absl::StatusOr<Value> Run() {
     while (!stopped_) {
-      const size_t offset = pickle_.bytes_.size() - rest_.size();
+      const size_t offset = size_ - rest_.size();
       if (const absl::Status status = Step(); !status.ok()) {
         return At(absl::StrCat("byte ", offset), status);
       }
     }
-    return absl::OkStatus();
+    return stack_.back();
   }
 
  private:
   using Kind = Pickle::Kind;
-  using Value = Pickle::Value;
 
   absl::Status Step() {
     BLOCKYARD_ASSIGN_OR_RETURN(const uint64_t code, TakeUnsigned(1));
@@ -251,7 +258,7 @@ class PickleParser {
   absl::Status PushText(size_t length_width) {
     BLOCKYARD_ASSIGN_OR_RETURN(const uint64_t length,
                                TakeUnsigned(length_width));
-    const size_t offset = pickle_.bytes_.size() - rest_.size();
+    const size_t offset = size_ - rest_.size();
     BLOCKYARD_RETURN_IF_ERROR(Take(length).status());
     return Push({.kind = Kind::kText,
                  .length = static_cast<uint32_t>(length),
@@ -269,7 +276,7 @@ class PickleParser {
   // Replaces the top `count` values with a new container of them.
   absl::Status Collect(Kind kind, size_t count) {
     const Value container{.kind = kind, .number = depths_.size()};
-    pickle_.containers_.emplace_back();
+    containers_.emplace_back();
     depths_.push_back(1);
     BLOCKYARD_RETURN_IF_ERROR(Charge(2 * sizeof(std::vector<Value>)));
     BLOCKYARD_RETURN_IF_ERROR(MoveInto(container, count));
@@ -295,7 +302,7 @@ class PickleParser {
         depth = std::max(depth, depths_[item.number] + 1);
       }
     }
-    std::vector<Value>& target = pickle_.containers_[container.number];
+    std::vector<Value>& target = containers_[container.number];
     target.insert(target.end(), items.begin(), items.end());
     stack_.resize(stack_.size() - count);
     return CheckNesting(depth);
@@ -320,13 +327,13 @@ class PickleParser {
 
   absl::Status Stop() {
     if (stack_.size() != 1) return Damaged("it does not hold one value");
-    pickle_.root_ = stack_.back();
     stopped_ = true;
     return absl::OkStatus();
   }
 
-  Pickle& pickle_;
+  const size_t size_;
   const ReadLimits& limits_;
+  Containers& containers_;
   absl::string_view rest_;
   std::vector<Value> stack_;
   std::vector<size_t> marks_;  // Heights of the stack.
@@ -336,11 +343,15 @@ class PickleParser {
   bool stopped_ = false;
 };
 
+}  // namespace
+
 absl::StatusOr<Pickle> Pickle::Parse(std::string bytes,
                                      const ReadLimits& limits) {
   Pickle pickle;
   pickle.bytes_ = std::move(bytes);
-  BLOCKYARD_RETURN_IF_ERROR(PickleParser(pickle, limits).Run());
+  BLOCKYARD_ASSIGN_OR_RETURN(
+      pickle.root_,
+      PickleParser(pickle.bytes_, limits, pickle.containers_).Run());
   return pickle;
 }
 

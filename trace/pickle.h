@@ -39,8 +39,6 @@ class Pickle {
   absl::Span<const Value> Items(Value value) const;
 
  private:
-  friend class PickleParser;
-
   std::string bytes_;
   std::deque<std::vector<Value>> containers_;
   Value root_;
