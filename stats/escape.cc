@@ -1,75 +1,76 @@
 #include "stats/escape.h"
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "absl/functional/function_ref.h"
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "base/format.h"
+#include "stats/converter.h"
 
 namespace blockyard::internal {
 namespace {
 
-bool IsControl(std::string_view character) {
-  const auto lead = static_cast<uint8_t>(character[0]);
-  if (lead == 0xC2) return static_cast<uint8_t>(character[1]) < 0xA0;
-  // The line and paragraph separators end a line for some readers.
-  return lead < 0x20 || lead == 0x7F || character == "\u2028" ||
-         character == "\u2029";
+void AppendHex(char byte, std::string& text) {
+  SafeAppendFormat(&text, "\\x%02x", static_cast<uint8_t>(byte));
 }
 
-// Writes in hex the bytes that are invalid or belong to a `hidden` character.
-std::string Escape(std::string_view text, bool (*hidden)(std::string_view)) {
+// The length of the control character that starts `text`, which is UTF-8, or 0.
+size_t ControlLength(std::string_view text) {
+  if (absl::ascii_iscntrl(text[0])) return 1;
+  if (text[0] == '\xC2' && static_cast<uint8_t>(text[1]) < 0xA0) return 2;
+  // The line and paragraph separators end a line for some readers.
+  return text.starts_with("\u2028") || text.starts_with("\u2029") ? 3 : 0;
+}
+
+std::string EscapeControls(std::string_view text, bool keep_newlines) {
+  const std::string valid = EscapeInvalidUtf8(text);
   std::string escaped;
-  while (!text.empty()) {
-    const size_t length = Utf8Length(text);
-    const std::string_view next = text.substr(0, std::max<size_t>(length, 1));
-    text.remove_prefix(next.size());
-    if (length > 0 && !hidden(next)) {
-      escaped += next;
-      continue;
-    }
-    for (const char byte : next) {
-      SafeAppendFormat(&escaped, "\\x%02x", static_cast<uint8_t>(byte));
-    }
+  for (std::string_view rest = valid; !rest.empty();) {
+    const size_t length =
+        keep_newlines && rest[0] == '\n' ? 0 : ControlLength(rest);
+    if (length == 0) escaped += rest[0];
+    for (const char byte : rest.substr(0, length)) AppendHex(byte, escaped);
+    rest.remove_prefix(std::max<size_t>(length, 1));
   }
   return escaped;
 }
 
 }  // namespace
 
-size_t Utf8Length(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text[0]);
-  if (lead < 0x80) return 1;
-  const size_t length = 2 + (lead >= 0xE0 ? 1 : 0) + (lead >= 0xF0 ? 1 : 0);
-  if (lead < 0xC2 || lead > 0xF4 || length > text.size()) return 0;
-  char32_t code_point = lead & (0x7FU >> length);
-  for (const char next : text.substr(1, length - 1)) {
-    if ((next & 0xC0) != 0x80) return 0;
-    code_point = code_point << 6 | (next & 0x3F);
+std::string ReplaceInvalidUtf8(
+    std::string_view text,
+    absl::FunctionRef<void(char byte, std::string& result)> replace) {
+  if (std::ranges::all_of(text, absl::ascii_isascii)) return std::string(text);
+  // From UTF-8 to itself, iconv would let numbers beyond Unicode through.
+  Converter checker("UTF-8", "UTF-16LE");
+  std::string discarded;
+  std::string result;
+  while (true) {
+    const size_t valid = checker.Convert(text, discarded);
+    result += text.substr(0, valid);
+    if (valid == text.size()) return result;
+    replace(text[valid], result);
+    text.remove_prefix(valid + 1);
   }
-  constexpr std::array<char32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code_point >= 0xD800 && code_point <= 0xDFFF;
-  return code_point < kSmallest[length] || code_point > 0x10FFFF || surrogate
-             ? 0
-             : length;
 }
 
 std::string EscapeInvalidUtf8(std::string_view text) {
-  return Escape(text, [](std::string_view /*character*/) { return false; });
+  return ReplaceInvalidUtf8(text, AppendHex);
 }
 
-std::string Printable(std::string_view text) { return Escape(text, IsControl); }
+std::string Printable(std::string_view text) {
+  return EscapeControls(text, /*keep_newlines=*/false);
+}
 
 std::string PrometheusLabel(std::string_view text) {
   // The newline is the only control character that the format can escape.
-  const std::string visible = Escape(text, [](std::string_view character) {
-    return character != "\n" && IsControl(character);
-  });
+  const std::string visible = EscapeControls(text, /*keep_newlines=*/true);
   return absl::StrCat(
       "\"",
       absl::StrReplaceAll(visible,

@@ -1,17 +1,19 @@
 #ifndef BLOCKYARD_STATS_ESCAPE_H_
 #define BLOCKYARD_STATS_ESCAPE_H_
 
-#include <cstddef>
 #include <string>
 #include <string_view>
+
+#include "absl/functional/function_ref.h"
 
 // Keeps a user's name from being read as anything but text. Every result is
 // valid UTF-8: a byte that is not becomes the four characters \xNN.
 namespace blockyard::internal {
 
-// The length of the well-formed character that starts `text`, or 0. Requires
-// that `text` is not empty.
-size_t Utf8Length(std::string_view text);
+// Keeps what is UTF-8, and has `replace` append something for each other byte.
+std::string ReplaceInvalidUtf8(
+    std::string_view text,
+    absl::FunctionRef<void(char byte, std::string& result)> replace);
 
 std::string EscapeInvalidUtf8(std::string_view text);
 // For a terminal: the bytes of control characters become \xNN too.

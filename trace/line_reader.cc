@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
+#include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -12,11 +13,20 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/string_view.h"
 #include "base/status_macros.h"
+#include "stats/converter.h"
 #include "trace/input_file.h"
 #include "trace/read_limits.h"
 #include "trace/text.h"
 
 namespace blockyard::internal {
+namespace {
+
+std::unique_ptr<Converter> FromUtf16(bool little_endian) {
+  return std::make_unique<Converter>(little_endian ? "UTF-16LE" : "UTF-16BE",
+                                     "UTF-8");
+}
+
+}  // namespace
 
 LineReader::LineReader(InputFile& file, size_t max_line_bytes)
     : file_(file), max_line_bytes_(max_line_bytes) {
@@ -26,10 +36,9 @@ LineReader::LineReader(InputFile& file, size_t max_line_bytes)
   } else if (absl::StartsWith(start, "\xFF\xFE") ||
              absl::StartsWith(start, "\xFE\xFF")) {
     mark_bytes_ = 2;
-    encoding_ =
-        start[0] == '\xFF' ? Encoding::kUtf16Little : Encoding::kUtf16Big;
+    utf16_ = FromUtf16(/*little_endian=*/start[0] == '\xFF');
   } else if (start.size() >= 2 && (start[0] == 0) != (start[1] == 0)) {
-    encoding_ = start[1] == 0 ? Encoding::kUtf16Little : Encoding::kUtf16Big;
+    utf16_ = FromUtf16(/*little_endian=*/start[1] == 0);
   }
 }
 
@@ -66,10 +75,10 @@ absl::Status LineReader::Refill() {
   const size_t old_size = text_.size();
   const absl::string_view bytes =
       file_.chunk().substr(std::exchange(mark_bytes_, 0));
-  if (encoding_ == Encoding::kUtf8) {
+  if (utf16_ == nullptr) {
     absl::StrAppend(&text_, bytes);
   } else {
-    AppendUtf16(bytes);
+    BLOCKYARD_RETURN_IF_ERROR(AppendUtf16(bytes));
   }
   const size_t zero = in_zero_padding_ ? old_size : text_.find('\0', old_size);
   if (zero != std::string::npos) {
@@ -86,20 +95,20 @@ absl::Status LineReader::Refill() {
   return file_.NextChunk();
 }
 
-void LineReader::AppendUtf16(absl::string_view bytes) {
-  const size_t high = encoding_ == Encoding::kUtf16Little ? 1 : 0;
-  for (; bytes.size() >= 2; bytes.remove_prefix(2)) {
-    const char32_t unit = static_cast<uint8_t>(bytes[high]) << 8 |
-                          static_cast<uint8_t>(bytes[1 - high]);
-    const char32_t before = std::exchange(high_surrogate_, 0);
-    if ((unit & 0xFC00) == 0xD800) {
-      high_surrogate_ = unit;
-    } else if ((unit & 0xFC00) == 0xDC00 && before != 0) {
-      AppendUtf8(0x10000 + ((before & 0x3FF) << 10 | (unit & 0x3FF)), text_);
-    } else {
-      AppendUtf8(unit, text_);
-    }
+absl::Status LineReader::AppendUtf16(absl::string_view bytes) {
+  if (!utf16_->is_open()) {
+    return absl::UnimplementedError(
+        "this system's iconv cannot read UTF-16; save the file as UTF-8");
   }
+  absl::StrAppend(&undecoded_, bytes);
+  std::string_view rest = undecoded_;
+  while (true) {
+    rest.remove_prefix(utf16_->Convert(rest, text_));
+    if (rest.size() < 4) break;  // The next chunk may complete it.
+    rest.remove_prefix(2);       // Half of a surrogate pair is no character.
+  }
+  undecoded_.erase(0, undecoded_.size() - rest.size());
+  return absl::OkStatus();
 }
 
 }  // namespace blockyard::internal

@@ -2,12 +2,13 @@
 #define BLOCKYARD_TRACE_LINE_READER_H_
 
 #include <cstddef>
-#include <cstdint>
+#include <memory>
 #include <string>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/string_view.h"
+#include "stats/converter.h"
 #include "trace/input_file.h"
 
 namespace blockyard::internal {
@@ -26,17 +27,15 @@ class LineReader {
   bool has_line_break() const { return has_line_break_; }
 
  private:
-  enum class Encoding : uint8_t { kUtf8, kUtf16Little, kUtf16Big };
-
   // Drops the lines that were read and appends a chunk.
   absl::Status Refill();
-  void AppendUtf16(absl::string_view bytes);
+  absl::Status AppendUtf16(absl::string_view bytes);
 
   InputFile& file_;
   const size_t max_line_bytes_;
-  Encoding encoding_ = Encoding::kUtf8;
+  std::unique_ptr<Converter> utf16_;  // Null for UTF-8.
   size_t mark_bytes_ = 0;  // A byte-order mark that is yet to be skipped.
-  char32_t high_surrogate_ = 0;
+  std::string undecoded_;  // A character that a chunk's end has cut.
   bool in_zero_padding_ = false;
   bool after_carriage_return_ = false;
   std::string text_;

@@ -9,8 +9,6 @@
 
 namespace blockyard::internal {
 
-void AppendUtf8(char32_t code_point, std::string& text);
-
 // Keeps what is UTF-8 already, and reads the other bytes as Latin-1.
 std::string ToValidUtf8(absl::string_view text);
 

@@ -50,6 +50,8 @@ TEST(EscapeTest, NamesStayText) {
 TEST(EscapeTest, OverlongSurrogateAndCutCharactersAreInvalid) {
   EXPECT_EQ(EscapeInvalidUtf8("\xe0\x80\xa2 \xed\xa0\x80 \xe2\x82"),
             R"(\xe0\x80\xa2 \xed\xa0\x80 \xe2\x82)");
+  EXPECT_EQ(EscapeInvalidUtf8("\xf4\x90\x80\x80 \U0010FFFF"),
+            "\\xf4\\x90\\x80\\x80 \U0010FFFF");
 }
 
 TEST(JsonTest, MembersKeepTheirOrderAndValuesAsTheObjectGrows) {

@@ -106,6 +106,19 @@ TEST(CsvTest, LinesMayCrossTheReadersChunks) {
               HasSubstr("line 60002:"));
 }
 
+TEST(CsvTest, BrokenCharactersSpoilNoMoreThanThemselves) {
+  const std::string expected = "device 0: +8@0[caf\u00E9 \u20AC]";
+  EXPECT_EQ(Read("action,id,bytes,stream,scope\nalloc,1,8,0,caf\xE9 \u20AC\n"),
+            expected);
+  for (const char16_t half : {u'\xD800', u'\xDC00'}) {
+    const std::u16string text =
+        std::u16string(u"action,id,bytes,stream,scope\nalloc,1,8,0,caf") +
+        half + u"\u00E9 \u20AC\n" + half;
+    EXPECT_EQ(Read(Utf16(text, false)), expected);
+    EXPECT_EQ(Read(Utf16(text, true) + "x"), expected);
+  }
+}
+
 TEST(CsvTest, NumbersWithOneReadingAreAccepted) {
   for (const auto& [text, value] : Pairs{{"1048576.0", "1048576"},
                                          {"0x100000", "1048576"},
