@@ -1,13 +1,8 @@
-// The allocator's life and settings, and the calls that name a device.
-
 #include "allocator/allocator.h"
 
-#include <unistd.h>
-
-#include <atomic>
 #include <cstddef>
+#include <exception>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,211 +12,405 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "allocator/heap.h"
+#include "allocator/block_lookup.h"
+#include "allocator/blocks/address_map.h"
+#include "allocator/blocks/block.h"
+#include "allocator/heap/heap.h"
+#include "allocator/heap_table.h"
+#include "allocator/hit_path.h"  // IWYU pragma: keep
+#include "allocator/observers.h"
 #include "allocator/options.h"
+#include "allocator/stream_registry.h"
 #include "allocator/types.h"
 #include "base/format.h"
 #include "base/ids.h"
+#include "base/mutex.h"
+#include "base/range.h"
 #include "base/status_macros.h"
 #include "driver/driver.h"
+#include "driver/types.h"
 #include "stats/counters.h"
 #include "stats/snapshot.h"
-#include "stream/known_streams.h"
 
 namespace blockyard::internal {
 namespace {
 
-// Pinned memory as a device: the host's RAM, with the streams of the GPUs.
-absl::StatusOr<DeviceInfo> DescribeHeap(Driver& driver, int device) {
-  if (device != kHostDevice) return driver.Describe(device);
-  BLOCKYARD_ASSIGN_OR_RETURN(DeviceInfo info, driver.Describe(0));
-  info.total_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) *
-                     static_cast<size_t>(sysconf(_SC_PAGESIZE));
-  info.page_granularity = 0;
-  return info;
+constexpr int kMaxAttempts = 64;
+
+Event BlockEvent(Event::Kind kind, const BlockInfo& block) {
+  return {.kind = kind,
+          .device = block.device,
+          .range = {.begin = block.range.begin, .bytes = block.requested_bytes},
+          .stream = block.stream,
+          .pool = block.pool,
+          .id = block.id,
+          .backing = block.backing};
 }
 
 }  // namespace
 
 Allocator::Allocator(Driver& driver, Options options)
     : driver_(driver),
-      device_count_(driver.device_count()),
-      services_(std::make_unique<HeapServices>(driver)),
-      heaps_(device_count_ + 1),
-      options_(std::move(options)) {}
+      heaps_(std::make_unique<HeapTable>(driver, std::move(options))) {}
 
 Allocator::~Allocator() {
-  if (fork_.in_child()) {
-    std::ignore = services_.release();  // The parent's, as are the heaps.
-    return;
-  }
-  for (const std::atomic<Heap*>& heap : heaps_) delete heap.load();
-  services_->known_streams.ForEach([this](const KnownStream& known) {
-    if (known.owned) driver_.DestroyStream(known.stream).IgnoreError();
-  });
+  // The heaps that a child has inherited are its parent's to release.
+  if (heaps_->in_forked_child()) std::ignore = heaps_.release();
 }
 
-Options Allocator::options() const {
-  if (fork_.in_child()) return options_;
-  const std::scoped_lock lock(mutex_);
-  return options_;
-}
+Options Allocator::options() const { return heaps_->options(); }
 
 absl::Status Allocator::Configure(std::string_view text) {
-  BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
-  const std::scoped_lock lock(mutex_);
-  BLOCKYARD_ASSIGN_OR_RETURN(Options changed, ParseOptions(text, options_));
-  if (options_.driver.empty() && changed.driver == driver_.name()) {
-    changed.driver.clear();
-  }
-  BLOCKYARD_RETURN_IF_ERROR(CheckLiveChange(options_, changed));
-  const std::vector<Heap*> heaps = Heaps();
-  options_ = std::move(changed);
-  for (Heap* heap : heaps) heap->Configure(options_);
-  return absl::OkStatus();
+  return heaps_->Configure(text);
 }
 
-absl::Status Allocator::CheckProcess() const {
-  if (!fork_.in_child()) return absl::OkStatus();
-  return absl::FailedPreconditionError(
-      "this process was forked after the GPU was first used, and cannot use "
-      "it; start child processes with spawn or exec");
-}
+absl::Status Allocator::CheckProcess() const { return heaps_->CheckProcess(); }
 
 absl::Status Allocator::CheckDevice(int device,
                                     std::string_view argument) const {
+  return heaps_->CheckDevice(device, argument);
+}
+
+int Allocator::AmbientDevice() const { return heaps_->AmbientDevice(); }
+
+// Making blocks.
+
+absl::StatusOr<Address> Allocator::Allocate(size_t bytes, StreamRef stream,
+                                            PoolId pool) {
+  if (const Address address = TryAllocate(bytes, stream, pool)) return address;
+  if (stream.device == kHostDevice) return CheckDevice(stream.device);
+  if (const Address address =
+          TryAllocateObserved(stream.device, bytes, stream.handle, pool))
+    return address;
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(stream.device));
+  return AllocateSlowly(stream.device, bytes, stream, pool);
+}
+
+absl::StatusOr<Address> Allocator::AllocatePinned(size_t bytes) {
+  Heap* heap = heaps_->Existing(kHostDevice);
+  if (heap != nullptr && IsPlain() && bytes - 1 < kMaxRequestBytes) {
+    if (const Address address = heap->TryAllocate(bytes, nullptr, kDefaultPool))
+      return address;
+  }
+  if (const Address address =
+          TryAllocateObserved(kHostDevice, bytes, nullptr, kDefaultPool))
+    return address;
   BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
-  if (device >= 0 && device < device_count_) return absl::OkStatus();
-  return absl::OutOfRangeError(
-      SafeFormat("%s is %d, but the devices are numbered 0 to %d",
-                 std::string(argument), device, device_count_ - 1));
+  return AllocateSlowly(kHostDevice, bytes, {.device = AmbientDevice()},
+                        kDefaultPool);
 }
 
-absl::Status Allocator::CheckDeviceOrHost(int device) const {
-  return device == kHostDevice ? CheckProcess() : CheckDevice(device);
+Address Allocator::TryAllocateObserved(int device, size_t bytes, void* stream,
+                                       PoolId pool) {
+  Heap* heap = heaps_->Existing(device);
+  if (heap == nullptr || heaps_->in_forked_child() || IsPlain() ||
+      bytes - 1 >= kMaxRequestBytes)
+    return 0;
+  Event event = {.kind = Event::Kind::kAllocate};
+  return heap->TryAllocate(bytes, stream, pool, &event) == 0
+             ? 0
+             : NotifyAllocated(event);
 }
 
-int Allocator::AmbientDevice() const {
-  if (const std::optional<int> current = driver_.CurrentDevice()) {
-    return *current;
+absl::StatusOr<Address> Allocator::AllocateSlowly(int device, size_t bytes,
+                                                  StreamRef stream,
+                                                  PoolId pool) {
+  if (bytes == 0) return 0;
+  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
+  for (int attempt = 0;; ++attempt) {
+    const absl::StatusOr<BlockInfo> block =
+        bytes <= kMaxRequestBytes ? heap->Allocate(bytes, stream, pool)
+                                  : absl::ResourceExhaustedError("");
+    if (block.ok())
+      return NotifyAllocated(BlockEvent(Event::Kind::kAllocate, *block));
+    if (!absl::IsResourceExhausted(block.status())) return block.status();
+    if (MayTryAgain(device, bytes, attempt)) continue;
+
+    absl::Status error = heap->ReportOutOfMemory(bytes, block.status());
+    heaps_->services().observers.Notify({.kind = Event::Kind::kOutOfMemory,
+                                         .device = device,
+                                         .range = {.bytes = bytes},
+                                         .stream = stream.handle,
+                                         .pool = pool});
+    return error;
   }
-  for (int device = 0; device < device_count_; ++device) {
-    if (ExistingHeap(device) != nullptr) return device;
-  }
-  return 0;
 }
 
-absl::StatusOr<Heap*> Allocator::HeapFor(int device) {
-  BLOCKYARD_RETURN_IF_ERROR(CheckDeviceOrHost(device));
-  if (Heap* heap = ExistingHeap(device)) return heap;
-  const std::scoped_lock lock(mutex_);
-  if (Heap* heap = ExistingHeap(device)) return heap;
-  BLOCKYARD_ASSIGN_OR_RETURN(const DeviceInfo info,
-                             DescribeHeap(driver_, device));
-  auto heap =
-      std::make_unique<Heap>(driver_, device, info, options_, *services_);
-  heaps_[device == kHostDevice ? device_count_ : device] = heap.get();
-  return heap.release();
+bool Allocator::MayTryAgain(int device, size_t bytes, int attempt) {
+  OutOfMemoryCallback callback;
+  {
+    const ScopedLock lock(mutex_);
+    callback = on_out_of_memory_;
+  }
+  return attempt < kMaxAttempts && callback && callback(device, bytes, attempt);
 }
 
-std::vector<Heap*> Allocator::Heaps() const {
-  std::vector<Heap*> heaps;
-  for (Heap* heap : heaps_) {
-    if (heap != nullptr) heaps.push_back(heap);
+Address Allocator::NotifyAllocated(const Event& event) {
+  if (const std::exception_ptr thrown =
+          heaps_->services().observers.Notify(event)) {
+    Free(event.range.begin).IgnoreError();
+    std::rethrow_exception(thrown);
   }
-  return heaps;
+  return event.range.begin;
 }
+
+absl::Status Allocator::Claim(Range range, StreamRef stream, PoolId pool) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(stream.device));
+  if (range.bytes - 1 >= kMaxRequestBytes) {
+    return absl::InvalidArgumentError(
+        SafeFormat("cannot claim %d bytes", range.bytes));
+  }
+  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(stream.device));
+  BLOCKYARD_ASSIGN_OR_RETURN(const BlockInfo block,
+                             heap->Claim(range, stream, pool));
+  NotifyAllocated(BlockEvent(Event::Kind::kAllocate, block));
+  return absl::OkStatus();
+}
+
+// Using and freeing blocks.
+
+absl::Status Allocator::Free(Address address) {
+  return TryFree(address) ? absl::OkStatus()
+                          : FreeSlowly(address, std::nullopt);
+}
+
+absl::Status Allocator::FreeOnStream(Address address, void* stream) {
+  return FreeSlowly(address, stream);
+}
+
+absl::Status Allocator::FreeSlowly(Address address,
+                                   std::optional<void*> stream) {
+  // A child's destructors free what it inherited, which is the parent's.
+  if (address == 0 || heaps_->in_forked_child()) return absl::OkStatus();
+  Heap::BegunFree free;
+  Block* block = heaps_->services().addresses.Find(address);
+  std::optional<StreamRef> located;
+  if (block != nullptr && stream.has_value())
+    located = StreamFor(block->heap->device(), *stream, std::nullopt);
+  const absl::Status begun =
+      block == nullptr ? NotLiveError(address)
+                       : block->heap->BeginFree(block, address, located, free);
+  if (absl::IsNotFound(begun)) return ExplainBadFree(*heaps_, address);
+  BLOCKYARD_RETURN_IF_ERROR(begun);
+
+  const Observers& observers = heaps_->services().observers;
+  if (stream.has_value() && *stream != free.event.stream) {
+    Event record = free.event;
+    record.kind = Event::Kind::kRecord;
+    record.stream = *stream;
+    observers.Notify(record);
+  }
+  observers.Notify(free.event);
+  block->heap->EndFree(free);
+  return absl::OkStatus();
+}
+
+absl::Status Allocator::RecordStream(Address address, void* stream,
+                                     std::optional<int> device) {
+  if (address == 0) return absl::OkStatus();
+  BLOCKYARD_RETURN_IF_ERROR(device.has_value() ? CheckDevice(*device)
+                                               : CheckProcess());
+  const auto stream_for = [&](const Block* block) {
+    return StreamFor(block->heap->device(), stream, device);
+  };
+  Block* likely =
+      IsPlain() ? heaps_->services().addresses.Find(address) : nullptr;
+  if (likely != nullptr &&
+      likely->heap->TryRecord(likely, {address, 1}, stream_for(likely))) {
+    return absl::OkStatus();
+  }
+  BLOCKYARD_ASSIGN_OR_RETURN(FoundBlock found, LocateBlock(*heaps_, address));
+  BLOCKYARD_RETURN_IF_ERROR(found.block->heap->RecordStream(
+      found.block, address, stream_for(found.block)));
+  found.info.stream = stream;
+  heaps_->services().observers.Notify(
+      BlockEvent(Event::Kind::kRecord, found.info));
+  return absl::OkStatus();
+}
+
+std::optional<QuickUse> Allocator::TryUse(Range range, StreamRef stream) {
+  if (!IsPlain()) return std::nullopt;
+  const AddressMap& addresses = heaps_->services().addresses;
+  for (Block* block :
+       {addresses.Find(range.begin), addresses.Hint(range.begin)}) {
+    if (block == nullptr) continue;
+    if (const auto located = block->heap->TryRecord(block, range, stream)) {
+      return QuickUse{.device = block->heap->device(), .stream = *located};
+    }
+  }
+  return std::nullopt;
+}
+
+StreamRef Allocator::StreamFor(int block_device, void* stream,
+                               std::optional<int> device) const {
+  if (device.has_value()) return {*device, stream};
+  return {block_device == kHostDevice ? AmbientDevice() : block_device, stream};
+}
+
+// Finding blocks.
+
+bool Allocator::Holds(Range range) const {
+  if (heaps_->in_forked_child() ||
+      !heaps_->services().addresses.IncludesAny(range))
+    return false;
+  bool found = false;
+  heaps_->ForEach([&](Heap& heap) { found = found || heap.Maps(range); });
+  return found;
+}
+
+std::optional<BlockInfo> Allocator::FindBlock(Address address) const {
+  if (heaps_->in_forked_child()) return std::nullopt;
+  const std::optional<FoundBlock> found =
+      SearchForBlock(heaps_->services().addresses, address);
+  if (!found.has_value()) return std::nullopt;
+  return found->info;
+}
+
+absl::StatusOr<Range> Allocator::BaseAllocation(Address address) const {
+  BLOCKYARD_ASSIGN_OR_RETURN(const FoundBlock found,
+                             LocateBlock(*heaps_, address));
+  return found.block->heap->BaseOf(found.block, address);
+}
+
+absl::StatusOr<std::vector<MappedPage>> Allocator::PagesOf(
+    Address address) const {
+  BLOCKYARD_ASSIGN_OR_RETURN(const FoundBlock found,
+                             LocateBlock(*heaps_, address));
+  return found.block->heap->PagesOf(found.block, address);
+}
+
+// Whole devices.
 
 absl::Status Allocator::SetLimit(int device, size_t bytes) {
-  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, HeapFor(device));
+  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
   heap->SetLimit(bytes);
   return absl::OkStatus();
 }
 
 absl::Status Allocator::EmptyCache(int device) {
-  BLOCKYARD_RETURN_IF_ERROR(CheckDeviceOrHost(device));
-  Heap* heap = ExistingHeap(device);
+  BLOCKYARD_RETURN_IF_ERROR(heaps_->CheckDeviceOrHost(device));
+  Heap* heap = heaps_->Existing(device);
   if (heap == nullptr) return absl::OkStatus();
-  services_->observers.Notify(
+  heaps_->services().observers.Notify(
       {.kind = Event::Kind::kEmptyCache, .device = device});
   return heap->EmptyCache();
 }
 
 absl::StatusOr<Counters> Allocator::Stats(int device) const {
-  BLOCKYARD_RETURN_IF_ERROR(CheckDeviceOrHost(device));
-  if (Heap* heap = ExistingHeap(device)) return heap->Stats();
-  const Options now = options();
-  const Limit& limit = device == kHostDevice ? now.host_limit : now.limit;
-  Counters counters;
-  if (limit != Limit()) {
-    BLOCKYARD_ASSIGN_OR_RETURN(const DeviceInfo info,
-                               DescribeHeap(driver_, device));
-    counters.limit_bytes = limit.Resolve(info.total_bytes);
-  }
-  return counters;
+  BLOCKYARD_RETURN_IF_ERROR(heaps_->CheckDeviceOrHost(device));
+  if (Heap* heap = heaps_->Existing(device)) return heap->Stats();
+  return heaps_->StatsOfUnused(device);
 }
 
 absl::Status Allocator::ResetPeaks(int device) {
-  BLOCKYARD_RETURN_IF_ERROR(CheckDeviceOrHost(device));
-  if (Heap* heap = ExistingHeap(device)) heap->ResetPeaks();
+  BLOCKYARD_RETURN_IF_ERROR(heaps_->CheckDeviceOrHost(device));
+  if (Heap* heap = heaps_->Existing(device)) heap->ResetPeaks();
   return absl::OkStatus();
 }
 
 absl::Status Allocator::ResetTotals(int device) {
-  BLOCKYARD_RETURN_IF_ERROR(CheckDeviceOrHost(device));
-  if (Heap* heap = ExistingHeap(device)) heap->ResetTotals();
+  BLOCKYARD_RETURN_IF_ERROR(heaps_->CheckDeviceOrHost(device));
+  if (Heap* heap = heaps_->Existing(device)) heap->ResetTotals();
   return absl::OkStatus();
 }
 
 absl::StatusOr<DeviceSnapshot> Allocator::TakeSnapshot(int device) const {
-  BLOCKYARD_RETURN_IF_ERROR(CheckDeviceOrHost(device));
-  if (Heap* heap = ExistingHeap(device)) return heap->TakeSnapshot();
+  BLOCKYARD_RETURN_IF_ERROR(heaps_->CheckDeviceOrHost(device));
+  if (Heap* heap = heaps_->Existing(device)) return heap->TakeSnapshot();
   return DeviceSnapshot{.device = device};
 }
 
 absl::StatusOr<Snapshot> Allocator::TakeSnapshot() const {
   BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
   Snapshot snapshot = {.driver = std::string(driver_.name())};
-  for (Heap* heap : Heaps()) snapshot.devices.push_back(heap->TakeSnapshot());
+  heaps_->ForEach([&snapshot](Heap& heap) {
+    snapshot.devices.push_back(heap.TakeSnapshot());
+  });
   return snapshot;
 }
 
-absl::StatusOr<PoolId> Allocator::CreatePool(int device, PoolOptions options) {
-  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
-  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, HeapFor(device));
-  return heap->CreatePool(std::move(options));
-}
-
-absl::Status Allocator::ReleasePool(int device, PoolId pool) {
-  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
-  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, HeapFor(device));
-  return heap->ReleasePool(pool);
+absl::Status Allocator::CheckInvariants() const {
+  absl::Status status = CheckProcess();
+  if (status.ok())
+    heaps_->ForEach(
+        [&status](Heap& heap) { status.Update(heap.CheckInvariants()); });
+  return status;
 }
 
 absl::Status Allocator::SetPageAccess(int device, int accessor, bool allowed) {
   BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
   BLOCKYARD_RETURN_IF_ERROR(CheckDevice(accessor, "accessor"));
-  if (accessor == device) {
+  if (accessor == device)
     return absl::InvalidArgumentError("a device is not its own peer");
-  }
-  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, HeapFor(device));
+  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
   return heap->SetPageAccess(accessor, allowed);
 }
 
+// Streams.
+
+absl::StatusOr<StreamRef> Allocator::CreateStream(int device,
+                                                  StreamOptions options,
+                                                  bool announced) {
+  return StreamRegistry(*heaps_).Create(device, options, announced);
+}
+
+absl::Status Allocator::DestroyStream(void* stream) {
+  return StreamRegistry(*heaps_).Destroy(stream);
+}
+
+absl::Status Allocator::DeclareStream(StreamRef stream, bool announced) {
+  return StreamRegistry(*heaps_).Declare(stream, announced);
+}
+
+absl::Status Allocator::RetireStream(void* stream) {
+  return StreamRegistry(*heaps_).Retire(stream);
+}
+
+absl::Status Allocator::SynchronizeStream(StreamRef stream) {
+  return StreamRegistry(*heaps_).Synchronize(stream);
+}
+
+absl::StatusOr<StreamRef> Allocator::LocateStream(void* stream,
+                                                  int device) const {
+  return StreamRegistry(*heaps_).Locate(stream, device);
+}
+
+absl::Status Allocator::BeginCapture(int device) {
+  return StreamRegistry(*heaps_).BeginCapture(device);
+}
+
+absl::Status Allocator::EndCapture(int device) {
+  return StreamRegistry(*heaps_).EndCapture(device);
+}
+
+// Pools and hooks.
+
+absl::StatusOr<PoolId> Allocator::CreatePool(int device, PoolOptions options) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
+  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
+  return heap->CreatePool(options);
+}
+
+absl::Status Allocator::ReleasePool(int device, PoolId pool) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
+  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
+  return heap->ReleasePool(pool);
+}
+
 void Allocator::SetOutOfMemoryCallback(OutOfMemoryCallback callback) {
-  if (fork_.in_child()) return;
-  const std::scoped_lock lock(mutex_);
+  if (heaps_->in_forked_child()) return;
+  const ScopedLock lock(mutex_);
   on_out_of_memory_.swap(callback);
 }
 
 absl::Status Allocator::AddObserver(Observer observer) {
   BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
-  return services_->observers.Add(observer);
+  return heaps_->services().observers.Add(observer);
 }
 
 absl::Status Allocator::RemoveObserver(Observer observer) {
   BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
-  return services_->observers.Remove(observer);
+  return heaps_->services().observers.Remove(observer);
 }
 
 }  // namespace blockyard::internal

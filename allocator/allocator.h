@@ -1,20 +1,19 @@
 #ifndef BLOCKYARD_ALLOCATOR_ALLOCATOR_H_
 #define BLOCKYARD_ALLOCATOR_ALLOCATOR_H_
 
-#include <atomic>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string_view>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/options.h"
 #include "allocator/types.h"
-#include "base/fork_detector.h"
 #include "base/ids.h"
+#include "base/mutex.h"
 #include "base/range.h"
 #include "driver/driver.h"
 #include "driver/types.h"
@@ -23,14 +22,11 @@
 
 namespace blockyard::internal {
 
-class Heap;
-struct Block;
-struct HeapServices;
-struct KnownStream;
+class HeapTable;
 
 // The caching allocator for all devices of one driver and for pinned host
-// memory. It checks arguments and routes each call to a Heap, made when its
-// device is first used. Thread-safe.
+// memory. It checks arguments and routes each call to a Heap, and runs the
+// hooks about blocks. Thread-safe.
 //
 // Errors: ResourceExhausted is out of memory, NotFound a pointer that is no
 // live block, OutOfRange a bad device, FailedPrecondition use in a forked
@@ -75,8 +71,8 @@ class Allocator {
   // A shortcut for FindBlock and RecordStream. It gives nothing unless `range`
   // is within the bytes asked of one live block, and often not even then.
   std::optional<QuickUse> TryUse(Range range, StreamRef stream);
-  // Whether `address` is in memory that is held, in a live block or not.
-  bool Holds(Address address) const;
+  // Whether any of `range` is memory that it holds, in a live block or not.
+  bool Holds(Range range) const;
   // The live block around `address`. Cheap for memory that is not ours.
   std::optional<BlockInfo> FindBlock(Address address) const;
   absl::StatusOr<Range> BaseAllocation(Address address) const;
@@ -90,6 +86,10 @@ class Allocator {
   absl::Status ResetTotals(int device);
   absl::StatusOr<DeviceSnapshot> TakeSnapshot(int device) const;
   absl::StatusOr<Snapshot> TakeSnapshot() const;
+
+  // Recounts all records, and says what is wrong with them. For tests, while no
+  // other call is under way.
+  absl::Status CheckInvariants() const;
 
   // Streams. `announced` promises a BeginCapture before each capture.
   absl::StatusOr<StreamRef> CreateStream(int device, StreamOptions options = {},
@@ -118,50 +118,25 @@ class Allocator {
   absl::Status RemoveObserver(Observer observer);
 
  private:
-  // A live block's node, and what it said under its heap's lock.
-  struct Found {
-    Block* block = nullptr;
-    BlockInfo info;
-  };
-
   // Whether a call may skip the checks and notices of the slow paths.
   inline bool IsPlain() const;
-  // Null unless `device` is valid and in use.
-  Heap* ExistingHeap(int device) const {
-    if (device == kHostDevice) return heaps_.back();
-    return device >= 0 && device < device_count_ ? heaps_[device].load()
-                                                 : nullptr;
-  }
-  absl::StatusOr<Heap*> HeapFor(int device);
-  std::vector<Heap*> Heaps() const;
-  absl::Status CheckDeviceOrHost(int device) const;
-
-  // The hit path for when there are observers, who add little to it.
+  // The hit path for when there are observers. In these two, `device` may be
+  // kHostDevice.
   Address TryAllocateObserved(int device, size_t bytes, void* stream,
                               PoolId pool);
-  bool TryFreeObserved(Address address);
   absl::StatusOr<Address> AllocateSlowly(int device, size_t bytes,
                                          StreamRef stream, PoolId pool);
+  bool MayTryAgain(int device, size_t bytes, int attempt);
+  // Tells observers of a new block. If one throws, frees it and throws too.
+  Address NotifyAllocated(const Event& event);
   absl::Status FreeSlowly(Address address, std::optional<void*> stream);
-  std::optional<Found> Search(Address address) const;
-  // Like Search, with an error that says why there is no block.
-  absl::StatusOr<Found> Locate(Address address) const;
   StreamRef StreamFor(int block_device, void* stream,
                       std::optional<int> device) const;
-  void NotifyBlock(Event::Kind kind, const BlockInfo& block) const;
-  // Requires mutex_.
-  void Declare(const KnownStream& known);
 
   Driver& driver_;
-  const int device_count_;
-  const ForkDetector fork_;
-  std::unique_ptr<HeapServices> services_;
-  // One for each device, then one for pinned memory. Set once, under mutex_.
-  std::vector<std::atomic<Heap*>> heaps_;
-
-  mutable std::mutex mutex_;  // Taken before any heap's lock.
-  Options options_;
-  OutOfMemoryCallback on_out_of_memory_;
+  std::unique_ptr<HeapTable> heaps_;
+  Mutex mutex_;
+  OutOfMemoryCallback on_out_of_memory_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace blockyard::internal

@@ -5,16 +5,19 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
+#include <exception>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "allocator/types.h"
+#include "base/mutex.h"
 
 namespace blockyard::internal {
 
 absl::Status Observers::Add(Observer observer) {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   const auto slot = static_cast<size_t>(std::countr_one(in_use_.load()));
   if (slot == kMaxObservers) {
     return absl::InvalidArgumentError(
@@ -28,7 +31,7 @@ absl::Status Observers::Add(Observer observer) {
 }
 
 absl::Status Observers::Remove(Observer observer) {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   for (uint32_t left = in_use_; left != 0; left &= left - 1) {
     const int slot = std::countr_zero(left);
     if (*slots_[slot] == observer) {
@@ -39,10 +42,33 @@ absl::Status Observers::Remove(Observer observer) {
   return absl::InvalidArgumentError("no such observer has been added");
 }
 
-void Observers::Notify(const Event& event) const {
+std::exception_ptr Observers::Notify(const Event& event) const noexcept {
+  std::exception_ptr first;
   for (uint32_t left = in_use_; left != 0; left &= left - 1) {
-    const Observer& observer = *slots_[std::countr_zero(left)];
+    std::exception_ptr thrown = NotifySlot(std::countr_zero(left), event);
+    if (thrown != nullptr && first == nullptr) first = std::move(thrown);
+  }
+  return first;
+}
+
+void Observers::NotifyOnce(absl::Span<const Event> events,
+                           std::atomic<size_t>& progress) const noexcept {
+  for (size_t turn = progress++; turn < events.size() * kMaxObservers;
+       turn = progress++) {
+    const size_t slot = turn % kMaxObservers;
+    if ((in_use_ >> slot & 1) != 0)
+      NotifySlot(slot, events[turn / kMaxObservers]);
+  }
+}
+
+std::exception_ptr Observers::NotifySlot(size_t slot,
+                                         const Event& event) const noexcept {
+  const Observer& observer = *slots_[slot];
+  try {
     observer.notify(observer.context, event);
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
   }
 }
 

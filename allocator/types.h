@@ -6,6 +6,7 @@
 #include <functional>
 #include <optional>
 
+#include "absl/status/statusor.h"
 #include "base/bytes.h"
 #include "base/ids.h"
 #include "base/range.h"
@@ -28,7 +29,8 @@ struct PoolOptions {
   bool locked = false;
   // Both or neither: the caller's source of segments. `allocate` gives 0 if it
   // cannot. They run outside every lock.
-  std::function<Address(size_t bytes, StreamRef stream)> allocate;
+  std::function<absl::StatusOr<Address>(size_t bytes, StreamRef stream)>
+      allocate;
   std::function<void(Range segment, int device)> deallocate;
 };
 

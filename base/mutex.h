@@ -11,8 +11,8 @@ namespace blockyard::internal {
 // but ThreadSanitizer cannot see into a prebuilt Abseil.
 class ABSL_LOCKABLE Mutex {
  public:
-  void Lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
-  void Unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
+  void lock() ABSL_EXCLUSIVE_LOCK_FUNCTION() { mutex_.lock(); }
+  void unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
 
  private:
   std::mutex mutex_;
@@ -24,11 +24,11 @@ class ABSL_SCOPED_LOCKABLE ScopedLock {
  public:
   explicit ScopedLock(Lockable& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock)
       : lock_(lock) {
-    lock_.Lock();
+    lock_.lock();
   }
   ScopedLock(const ScopedLock&) = delete;
   ScopedLock& operator=(const ScopedLock&) = delete;
-  ~ScopedLock() ABSL_UNLOCK_FUNCTION() { lock_.Unlock(); }
+  ~ScopedLock() ABSL_UNLOCK_FUNCTION() { lock_.unlock(); }
 
  private:
   Lockable& lock_;

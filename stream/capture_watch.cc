@@ -1,6 +1,5 @@
 #include "stream/capture_watch.h"
 
-#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <optional>
@@ -9,6 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "base/reserve.h"
 #include "base/status_macros.h"
 #include "driver/driver.h"
@@ -43,7 +43,7 @@ bool CaptureWatch::AnnounceEnd(int device) {
 }
 
 absl::Status CaptureWatch::Follow(StreamRef stream, uint64_t id) {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   Witness* available = nullptr;
   for (Witness& witness : witnesses_) {
     if (witness.stream.device != stream.device) continue;
@@ -101,7 +101,7 @@ absl::StatusOr<bool> CaptureWatch::FindCapture(std::optional<int> device) {
   // The legacy stream is blocked while any blocking stream captures.
   if (device.has_value()) ask({.device = *device});
   known_.ForEach([&](const KnownStream& known) { ask(known.stream); });
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   for (const Witness& witness : witnesses_) ask(witness.stream);
   return found;
 }

@@ -3,14 +3,15 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <shared_mutex>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "base/mutex.h"
 #include "driver/driver.h"
 #include "driver/types.h"
 #include "stream/known_streams.h"
@@ -60,8 +61,8 @@ class CaptureWatch {
   std::vector<std::atomic<int>> announced_;  // By device.
   std::shared_mutex announcement_gate_;
 
-  std::mutex mutex_;
-  std::vector<Witness> witnesses_;
+  Mutex mutex_;
+  std::vector<Witness> witnesses_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace blockyard::internal

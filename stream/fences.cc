@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cassert>
 #include <cstddef>
 #include <new>
 #include <optional>
@@ -29,13 +30,13 @@ Fences::~Fences() {
 
 void Fences::Want(Timeline& timeline, Tick tick) {
   timeline.wanted = std::max(timeline.wanted, tick);
-  if (timeline.kind == Timeline::Kind::kKnown) Serve(timeline);
+  if (timeline.kind == Timeline::Kind::kKnown) RecordWanted(timeline);
 }
 
 void Fences::Abandon(Timeline& timeline) {
   timeline.kind = Timeline::Kind::kEnded;
   timeline.ended_at = NextTick();
-  Cover(timeline);
+  FenceNow(timeline);
 }
 
 void Fences::Seal(Timeline& timeline) {
@@ -66,11 +67,12 @@ void Fences::Complete(Timeline& timeline, Tick tick) {
   DropOldest(timeline, covered - timeline.fences.begin());
 }
 
-void Fences::Forget(Timeline& timeline) {
+void Fences::ReturnEvents(Timeline& timeline) {
   DropOldest(timeline, timeline.fences.size());
 }
 
 EventHandle Fences::EventAfter(const Timeline& timeline, Tick tick) {
+  assert(timeline.completed < tick && tick <= timeline.fenced());
   return std::ranges::lower_bound(timeline.fences, tick, {},
                                   &Timeline::Fence::tick)
       ->event;

@@ -30,16 +30,16 @@ class Fences {
   size_t event_count() const { return event_count_; }
 
   // Asks for a fence after `tick`. A known stream gets it now, unless it is
-  // capturing; a foreign one at its next Serve.
+  // capturing; a foreign one at its next RecordWanted.
   void Want(Timeline& timeline, Tick tick);
   // Records a wanted fence. The caller vouches that the handle is live.
-  void Serve(Timeline& timeline) {
+  void RecordWanted(Timeline& timeline) {
     if (timeline.wanted > timeline.fenced()) Record(timeline, now_);
   }
-  // Likewise, but for all frees so far.
-  void Cover(Timeline& timeline) {
+  // Records a fence after all frees so far, on the same condition.
+  void FenceNow(Timeline& timeline) {
     timeline.wanted = now_;
-    Serve(timeline);
+    RecordWanted(timeline);
   }
   // Gives up the handle of a stream that may go on, after a fence behind all
   // its work so far.
@@ -56,7 +56,7 @@ class Fences {
   // Notes that a device-wide wait, begun after `tick`, has ended.
   void Complete(Timeline& timeline, Tick tick);
   // Takes back the events of a timeline that is about to be deleted.
-  void Forget(Timeline& timeline);
+  void ReturnEvents(Timeline& timeline);
 
   // The earliest event behind the work before `tick`. It may be recorded anew
   // after the next call. Requires fenced() >= tick > completed.

@@ -1,24 +1,24 @@
 #include "stream/known_streams.h"
 
-#include <mutex>
 #include <optional>
 
 #include "absl/functional/function_ref.h"
+#include "base/mutex.h"
 
 namespace blockyard::internal {
 
 void KnownStreams::Set(const KnownStream& known) {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   streams_[known.stream.handle] = known;
 }
 
 void KnownStreams::Remove(void* handle) {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   streams_.erase(handle);
 }
 
 std::optional<KnownStream> KnownStreams::Find(void* handle) const {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   const auto found = streams_.find(handle);
   if (found == streams_.end()) return std::nullopt;
   return found->second;
@@ -26,7 +26,7 @@ std::optional<KnownStream> KnownStreams::Find(void* handle) const {
 
 void KnownStreams::ForEach(
     absl::FunctionRef<void(const KnownStream&)> visit) const {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   for (const auto& [handle, known] : streams_) visit(known);
 }
 

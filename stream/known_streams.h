@@ -1,11 +1,12 @@
 #ifndef BLOCKYARD_STREAM_KNOWN_STREAMS_H_
 #define BLOCKYARD_STREAM_KNOWN_STREAMS_H_
 
-#include <mutex>
 #include <optional>
 #include <unordered_map>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/function_ref.h"
+#include "base/mutex.h"
 #include "driver/types.h"
 
 namespace blockyard::internal {
@@ -27,8 +28,8 @@ class KnownStreams {
   void ForEach(absl::FunctionRef<void(const KnownStream&)> visit) const;
 
  private:
-  mutable std::mutex mutex_;
-  std::unordered_map<void*, KnownStream> streams_;
+  mutable Mutex mutex_;
+  std::unordered_map<void*, KnownStream> streams_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace blockyard::internal

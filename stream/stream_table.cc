@@ -6,7 +6,6 @@
 #include <new>
 #include <optional>
 #include <utility>
-#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -40,7 +39,7 @@ StreamTable::StreamTable(CountedDriver driver, const DeviceInfo& info,
       fences_(fences) {}
 
 StreamTable::~StreamTable() {
-  for (const auto& timeline : timelines_) fences_.Forget(*timeline);
+  for (const auto& timeline : timelines_) fences_.ReturnEvents(*timeline);
 }
 
 absl::StatusOr<StreamTable::Identity> StreamTable::Identify(
@@ -66,7 +65,7 @@ absl::StatusOr<StreamTable::Identity> StreamTable::Identify(
     BLOCKYARD_ASSIGN_OR_RETURN(identity.timeline,
                                FindForeign(stream, capturing));
     if (!capturing && identity.timeline->kind == Kind::kForeign) {
-      fences_.Serve(*identity.timeline);
+      fences_.RecordWanted(*identity.timeline);
     }
   }
   return identity;
@@ -88,7 +87,7 @@ bool StreamTable::Confirm(Timeline& timeline) {
                               driver_->ConfirmStream(stream, nullptr)
                         : driver_->ConfirmStream(stream, &timeline.id);
   if (!same) return false;
-  fences_.Serve(timeline);
+  fences_.RecordWanted(timeline);
   return true;
 }
 
@@ -152,19 +151,24 @@ void StreamTable::Destroy(StreamRef stream) {
   fences_.Seal(*timeline);
 }
 
-void StreamTable::CoverIfForeign(StreamRef stream) {
+void StreamTable::FenceIfForeign(StreamRef stream) {
   if (stream.is_legacy() || IsKnown(stream)) return;
   const std::optional<uint64_t> id = IdIfAvailable(stream);
   if (!id.has_value()) return;
   if (Timeline* timeline = Find(KeyOf(Kind::kForeign, stream, *id))) {
-    fences_.Cover(*timeline);
+    fences_.FenceNow(*timeline);
   }
 }
 
-Timeline* StreamTable::Mark(StreamRef stream) {
-  Timeline* timeline = Add(std::nullopt, {.stream = stream});
-  fences_.Seal(*timeline);
-  return timeline;
+Timeline* StreamTable::Mark(Timeline& anonymous) noexcept {
+  try {
+    Timeline* timeline =
+        Add(std::nullopt, {.stream = anonymous.stream, .marks = &anonymous});
+    fences_.Seal(*timeline);
+    return timeline;
+  } catch (const std::bad_alloc&) {
+    return &anonymous;
+  }
 }
 
 void StreamTable::Prune(absl::FunctionRef<bool(const Timeline&)> unused) {
@@ -174,7 +178,7 @@ void StreamTable::Prune(absl::FunctionRef<bool(const Timeline&)> unused) {
   std::erase_if(index_, [&](const auto& item) { return goes(*item.second); });
   std::erase_if(timelines_, [&](const auto& timeline) {
     if (!goes(*timeline)) return false;
-    fences_.Forget(*timeline);
+    fences_.ReturnEvents(*timeline);
     return true;
   });
 }

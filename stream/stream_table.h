@@ -1,7 +1,6 @@
 #ifndef BLOCKYARD_STREAM_STREAM_TABLE_H_
 #define BLOCKYARD_STREAM_STREAM_TABLE_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -62,9 +61,11 @@ class StreamTable {
   void Destroy(StreamRef stream);
 
   // Fences all frees so far on a foreign stream, while its handle is at hand.
-  void CoverIfForeign(StreamRef stream);
-  // A timeline that covers the work queued on `stream` so far, and no more.
-  Timeline* Mark(StreamRef stream);
+  void FenceIfForeign(StreamRef stream);
+  // A timeline that covers the work queued so far on the handle of `anonymous`,
+  // and no more. If host memory runs out it gives `anonymous`, which covers
+  // more.
+  Timeline* Mark(Timeline& anonymous) noexcept;
 
   // Deletes the timelines that `unused` picks, except those of known streams.
   void Prune(absl::FunctionRef<bool(const Timeline&)> unused);

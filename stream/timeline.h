@@ -37,6 +37,8 @@ struct Timeline {
     EventHandle event = {};
   };
 
+  bool is_anonymous() const { return kind == Kind::kAnonymous; }
+  // The latest free that has ended, or that a fence follows.
   Tick fenced() const {
     return fences.empty() ? completed : std::max(completed, fences.back().tick);
   }
@@ -52,6 +54,8 @@ struct Timeline {
   Tick wanted = 0;
   // Of an ended stream: all its work that we know of precedes this tick.
   Tick ended_at = 0;
+  // Of a mark: the anonymous timeline whose work it covers. Never followed.
+  const Timeline* marks = nullptr;
   std::vector<Fence> fences;  // Not yet seen to be done; oldest first.
   std::shared_ptr<std::atomic<bool>> graph_destroyed;
 };

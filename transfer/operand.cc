@@ -54,7 +54,7 @@ absl::StatusOr<Operand> ResolveOperand(const Allocator& allocator, Range range,
   }
   BLOCKYARD_ASSIGN_OR_RETURN(const PointerInfo info,
                              allocator.driver().DescribePointer(range.begin));
-  if (info.kind != MemoryKind::kPageable && allocator.Holds(range.begin)) {
+  if (info.kind != MemoryKind::kPageable && allocator.Holds({range.begin, 1})) {
     return absl::NotFoundError(absl::StrCat(
         argument, " (0x", absl::Hex(range.begin),
         ") lies in cached memory but in no live block; was it freed?"));

@@ -101,6 +101,7 @@ void Program::RunShift(uint64_t end) {
     ++steps_;
     Step();
     Check(oracle_.CheckLimits());
+    Check(allocator_->CheckInvariants());
   }
   if (!driver_.violations().empty()) Check(absl::InternalError("a violation"));
   EndCapture();

@@ -1,0 +1,96 @@
+#ifndef BLOCKYARD_ALLOCATOR_BLOCKS_BLOCK_H_
+#define BLOCKYARD_ALLOCATOR_BLOCKS_BLOCK_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/container/inlined_vector.h"
+#include "base/range.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+// This folder stores pointers to these two, and never follows them.
+class Heap;
+struct View;
+
+class Lane;
+struct Span;
+
+// A range of addresses in one state. The blocks of a span tile it, and are
+// linked in address order. Guarded by the lock of `heap`.
+struct Block {
+  // docs/architecture.md shows how a block passes from state to state.
+  enum class State : uint8_t {
+    kSpare,      // An unused record, which stands for no addresses.
+    kLive,       // A caller has it.
+    kFreeing,    // Still live, while observers are told of its free.
+    kJustFreed,  // Freed, but still counted as live; see BlockCache.
+    kPending,    // Freed, but waiting for the streams in `uses`.
+    kFree,       // On the free lists of `lane`.
+    kWithheld,   // Unused, but kept off the lists while the lock is dropped.
+    kLent,       // In use at another address, as a part of `borrower`.
+    kGap,        // Reserved addresses, with no pages mapped.
+    kInTransit,  // Its pages are being mapped or unmapped.
+  };
+
+  Range range() const { return {.begin = address, .bytes = bytes}; }
+  Address end() const { return address + bytes; }
+  void AddUse(Timeline* use) {
+    if (std::ranges::find(uses, use) == uses.end()) uses.push_back(use);
+  }
+  bool has_free_neighbour() const {
+    return (left != nullptr && left->state == State::kFree) ||
+           (right != nullptr && right->state == State::kFree);
+  }
+  bool is_mapped() const {
+    return state != State::kGap && state != State::kInTransit;
+  }
+  // Whether a caller may still look it up, or record a stream on it.
+  bool is_live() const {
+    return state == State::kLive || state == State::kFreeing;
+  }
+
+  Address address = 0;
+  size_t bytes = 0;
+  Block* left = nullptr;
+  Block* right = nullptr;
+  Block* list_previous = nullptr;
+  Block* list_next = nullptr;
+  Lane* lane = nullptr;
+  uint16_t size_class = 0;
+  State state = State::kSpare;
+  uint32_t waits = 0;  // How many of `uses` a pending block still waits for.
+
+  // All work on a free block is ordered before this free on its lane's stream.
+  Tick freed_at = 0;
+  // A free block may have merged with idle memory. No work is outstanding on
+  // this many bytes at its start and at its end, so other streams may have
+  // those. Both equal `bytes` if all of it is idle.
+  size_t idle_head = 0;
+  size_t idle_tail = 0;
+  size_t requested_bytes = 0;
+  uint64_t id = 0;
+  Span* span = nullptr;
+  // A stitched block has a view instead of a span. It heads the chain of its
+  // parts, which are lent to it.
+  View* view = nullptr;
+  Block* next_part = nullptr;
+  Block* borrower = nullptr;
+  // Never changes, so it may be read without the lock.
+  Heap* heap = nullptr;
+  // The streams and graphs that use the block, besides its lane's own stream.
+  absl::InlinedVector<Timeline*, 2> uses;
+};
+
+// A segment, or a region of addresses for pages.
+struct Span {
+  Range range;
+  // Splits and joins keep the left record, so this one never changes.
+  Block* first = nullptr;
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_BLOCKS_BLOCK_H_

@@ -1,0 +1,169 @@
+#ifndef BLOCKYARD_ALLOCATOR_BLOCKS_LANE_H_
+#define BLOCKYARD_ALLOCATOR_BLOCKS_LANE_H_
+
+#include <algorithm>
+#include <cassert>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/base/optimization.h"
+#include "allocator/blocks/block.h"
+#include "allocator/blocks/block_store.h"
+#include "allocator/blocks/free_lists.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+// The free blocks of one arena that one stream may use at once. An arena's idle
+// lane has no stream, and holds blocks that every stream has finished with.
+// Neighbours merge within a lane, and a large block also takes in idle ones.
+class Lane {
+ public:
+  // An idle lane.
+  Lane(PoolId pool, SizeKind kind, Backing backing, BlockStore& store)
+      : kind_(kind), backing_(backing), store_(store), pool_(pool) {}
+  // A stream's lane. When it gains a block it appends itself to `stocked`,
+  // which must have the capacity for that.
+  Lane(Lane& idle, Timeline& timeline, std::vector<Lane*>& stocked)
+      : kind_(idle.kind_),
+        backing_(idle.backing_),
+        is_stocked_(false),
+        store_(idle.store_),
+        idle_(&idle),
+        pool_(idle.pool_),
+        timeline_(&timeline),
+        stocked_(&stocked) {}
+  Lane(const Lane&) = delete;
+  Lane& operator=(const Lane&) = delete;
+
+  PoolId pool() const { return pool_; }
+  SizeKind kind() const { return kind_; }
+  Backing backing() const { return backing_; }
+  // The idle lane of the same arena.
+  Lane& idle() const { return *idle_; }
+  Timeline* timeline() const { return timeline_; }
+  const FreeLists& lists() const { return lists_; }
+
+  // A block of this lane or the idle one, in constant time; or null.
+  //
+  // On pages, a large request that has no close fit takes the lowest block.
+  // That keeps the top whole, and makes placement forget its history, so that a
+  // repeating job comes to need the same views. Segments fit as tightly as they
+  // can.
+  Block* Find(size_t bytes) const {
+    if (kind_ == kSmall) {
+      Block* block = lists_.FindQuickly(bytes);
+      return block != nullptr ? block : idle_->lists_.FindQuickly(bytes);
+    }
+    const size_t close = backing_ == Backing::kPages ? bytes / 8 : SIZE_MAX - 1;
+    Block* block = lists_.FindBest(bytes, close, kSearchBudget);
+    if (idle_->lists_.empty()) return block;
+    return idle_->lists_.FindBest(bytes, close, kSearchBudget, block);
+  }
+
+  // Takes the first `bytes` of a free block off the lists.
+  Block* Take(Block* block, size_t bytes) {
+    assert(HasFree(block) && 0 < bytes && bytes <= block->bytes);
+    store_.Reserve(1);
+    lists_.Remove(block);
+    if (block->bytes > bytes) lists_.Insert(store_.Split(block, bytes));
+    return block;
+  }
+  Block* TakeWhole(Block* block) {
+    assert(HasFree(block));
+    lists_.Remove(block);
+    return block;
+  }
+  // Takes any part of a free block.
+  Block* TakeRange(Block* block, Range range) {
+    assert(HasFree(block) && Intersection(block->range(), range) == range);
+    store_.Reserve(2);
+    if (range.begin > block->address) {
+      lists_.Remove(block);
+      Block* rest = store_.Split(block, range.begin - block->address);
+      lists_.Insert(block);
+      lists_.Insert(rest);
+      block = rest;
+    }
+    return Take(block, range.bytes);
+  }
+
+  // Adds a block that is on no list, and returns what it has merged into. A
+  // `freed_at` of 0 says that no work is outstanding on it.
+  Block* Put(Block* block, Tick freed_at) {
+    assert(block->view == nullptr && block->uses.empty());
+    assert(timeline_ != nullptr || freed_at == 0);
+    block->state = Block::State::kFree;
+    block->lane = this;
+    block->freed_at = freed_at;
+    block->idle_head = block->idle_tail = freed_at == 0 ? block->bytes : 0;
+    while (MergesWith(block->right)) {
+      block->right->lane->lists_.Remove(block->right);
+      store_.JoinRight(block);
+    }
+    while (MergesWith(block->left)) {
+      block = block->left;
+      block->lane->lists_.Remove(block);
+      block->lane = this;
+      store_.JoinRight(block);
+    }
+    lists_.Insert(block);
+    if (ABSL_PREDICT_FALSE(!is_stocked_)) {
+      is_stocked_ = true;
+      stocked_->push_back(this);
+    }
+    return block;
+  }
+
+  // Whether a request for `bytes` would be served from the free block after
+  // `block`, so that Recut may stand in for a Put and a Take.
+  bool MayRecut(const Block& block, size_t bytes) const {
+    const Block* rest = block.right;
+    return kind_ == kSmall && block.lane == this && rest != nullptr &&
+           rest == lists_.FindQuickly(bytes) && rest->bytes > bytes;
+  }
+  // Moves the border between `block` and the free block after it.
+  void Recut(Block& block, size_t bytes, Tick freed_at) {
+    Block& rest = *block.right;
+    rest.bytes = block.bytes + rest.bytes - bytes;
+    block.bytes = bytes;
+    rest.address = block.end();
+    rest.freed_at = freed_at;
+    rest.idle_head = 0;
+    rest.idle_tail = std::min(rest.idle_tail, rest.bytes);
+    lists_.Reclassify(&rest);
+  }
+
+  bool HasFree(const Block* block) const {
+    return block != nullptr && block->state == Block::State::kFree &&
+           block->lane == this;
+  }
+
+  // Notes that this lane, which is empty, has been taken out of `stocked`.
+  void MarkUnstocked() { is_stocked_ = false; }
+
+ private:
+  static constexpr size_t kSearchBudget = 32;
+
+  bool MergesWith(const Block* block) const {
+    return block != nullptr && block->state == Block::State::kFree &&
+           (block->lane == this || (kind_ == kLarge && block->lane == idle_));
+  }
+
+  const SizeKind kind_;
+  const Backing backing_;
+  bool is_stocked_ = true;
+  BlockStore& store_;
+  Lane* const idle_ = this;
+  const PoolId pool_;
+  Timeline* const timeline_ = nullptr;
+  std::vector<Lane*>* const stocked_ = nullptr;
+  FreeLists lists_;
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_BLOCKS_LANE_H_

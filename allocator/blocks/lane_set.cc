@@ -1,0 +1,106 @@
+#include "allocator/blocks/lane_set.h"
+
+#include <algorithm>
+#include <cassert>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "allocator/blocks/block.h"
+#include "allocator/blocks/lane.h"
+#include "base/reserve.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+Lane& LaneSet::For(Timeline& timeline) {
+  const auto found = lanes_.find(&timeline);
+  if (found != lanes_.end()) return *found->second;
+  ReserveMore(stocked_, lanes_.size() + 1 - stocked_.size());
+  auto lane = std::make_unique<Lane>(idle_, timeline, stocked_);
+  return *lanes_.emplace(&timeline, std::move(lane)).first->second;
+}
+
+void LaneSet::Prune(absl::FunctionRef<bool(const Timeline&)> unused) {
+  std::erase_if(stocked_, [&](const Lane* lane) {
+    assert(!unused(*lane->timeline()) || lane->lists().empty());
+    return unused(*lane->timeline());
+  });
+  std::erase_if(lanes_, [&](const auto& item) { return unused(*item.first); });
+}
+
+Block* LaneSet::TakeFit(Lane& lane, Fit fit) {
+  Block* block = lane.Find(fit.bytes);
+  if (block == nullptr || fit.KeepsWhole(*block)) {
+    block = nullptr;
+    for (const Lane* searched : {&lane, &lane.idle()}) {
+      block =
+          searched->lists().FindBest(fit.bytes, SIZE_MAX - 1, SIZE_MAX, block);
+    }
+  }
+  if (block == nullptr || !fit.Accepts(*block)) return nullptr;
+  return fit.KeepsWhole(*block) ? block->lane->TakeWhole(block)
+                                : block->lane->Take(block, fit.bytes);
+}
+
+void LaneSet::Sweep(const Lane* except, Horizon horizon, size_t most_lanes) {
+  for (size_t left = std::min(most_lanes, stocked_.size()); left > 0; --left) {
+    if (next_to_sweep_ >= stocked_.size()) next_to_sweep_ = 0;
+    Lane& lane = *stocked_[next_to_sweep_];
+    if (&lane != except) SweepLane(lane, horizon);
+    if (lane.lists().empty()) {
+      lane.MarkUnstocked();
+      stocked_.erase(stocked_.begin() + static_cast<ptrdiff_t>(next_to_sweep_));
+    } else {
+      ++next_to_sweep_;
+    }
+  }
+}
+
+void LaneSet::SweepLane(Lane& lane, Horizon horizon) {
+  const std::vector<Block*>& blocks = BlocksOf(lane);
+  Tick newest = 0;
+  for (const Block* block : blocks) newest = std::max(newest, block->freed_at);
+  const Tick finished = horizon(*lane.timeline(), newest);
+  for (Block* block : blocks) {
+    if (block->freed_at <= finished ||
+        block->idle_head + block->idle_tail >= block->bytes) {
+      idle_.Put(lane.TakeWhole(block), 0);
+      continue;
+    }
+    if (const size_t tail = block->idle_tail; tail > 0) {
+      idle_.Put(lane.TakeRange(block, {block->end() - tail, tail}), 0);
+    }
+    if (block->idle_head > 0) idle_.Put(lane.Take(block, block->idle_head), 0);
+  }
+}
+
+void LaneSet::AbsorbIdleNeighbours(Lane& lane) {
+  if (lane.lists().empty()) return;
+  for (Block* block : BlocksOf(idle_)) {
+    // The block is gone if an earlier one has merged with it.
+    if (idle_.HasFree(block) &&
+        (lane.HasFree(block->left) || lane.HasFree(block->right))) {
+      lane.Put(idle_.TakeWhole(block), 0);
+    }
+  }
+}
+
+std::vector<Block*>& LaneSet::BlocksOf(const Lane& lane) {
+  scratch_.clear();
+  lane.lists().ForEach(0, [this](Block* block) { scratch_.push_back(block); });
+  return scratch_;
+}
+
+size_t LaneSet::LargestFreeBytes() const {
+  size_t largest = idle_.lists().LargestBytes();
+  for (const Lane* lane : stocked_) {
+    largest = std::max(largest, lane->lists().LargestBytes());
+  }
+  return largest;
+}
+
+}  // namespace blockyard::internal

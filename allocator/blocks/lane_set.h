@@ -1,0 +1,83 @@
+#ifndef BLOCKYARD_ALLOCATOR_BLOCKS_LANE_SET_H_
+#define BLOCKYARD_ALLOCATOR_BLOCKS_LANE_SET_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "allocator/blocks/block.h"
+#include "allocator/blocks/block_store.h"
+#include "allocator/blocks/lane.h"
+#include "base/bytes.h"
+#include "base/ids.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+// Gives the latest free up to which the blocks of `stream` may go to other
+// streams, after trying to learn that it has reached `wanted`.
+using Horizon = absl::FunctionRef<Tick(Timeline& stream, Tick wanted)>;
+
+// Which free blocks can serve a request.
+struct Fit {
+  // A block that is kept whole serves only requests this close to its size.
+  static constexpr size_t kMaxUnsplitWaste = 20 * kMiB;
+
+  bool KeepsWhole(const Block& block) const {
+    return block.bytes >= whole_from;
+  }
+  bool Accepts(const Block& block) const {
+    return block.bytes >= bytes &&
+           (!KeepsWhole(block) || block.bytes - bytes < kMaxUnsplitWaste);
+  }
+
+  size_t bytes = 0;
+  size_t whole_from = SIZE_MAX;  // Blocks from this size up are never split.
+};
+
+// The free blocks of one arena: a lane for each stream, and the idle lane.
+class LaneSet {
+ public:
+  LaneSet(PoolId pool, SizeKind kind, Backing backing, BlockStore& store)
+      : idle_(pool, kind, backing, store) {}
+
+  Lane& idle() { return idle_; }
+  const Lane& idle() const { return idle_; }
+  Lane& For(Timeline& timeline);
+  // Includes every stream's lane that has a free block.
+  const std::vector<Lane*>& stocked() const { return stocked_; }
+  // Deletes the lanes of the `unused` streams. No block may refer to them.
+  void Prune(absl::FunctionRef<bool(const Timeline&)> unused);
+
+  // Takes a block off `lane` or the idle lane. Unlike Lane::Find it overlooks
+  // none, so null means that nothing fits.
+  static Block* TakeFit(Lane& lane, Fit fit);
+
+  // Moves the blocks that their streams have finished with to the idle lane,
+  // but for those of `except`. Stops after `most_lanes` lanes, and goes on from
+  // there the next time.
+  void Sweep(const Lane* except, Horizon horizon, size_t most_lanes = SIZE_MAX);
+  // Gives `lane` the idle blocks next to its own, so that they merge.
+  void AbsorbIdleNeighbours(Lane& lane);
+
+  // The blocks of `lane`, smallest first, as a copy that lets its lists change.
+  // The copy lasts until the next call of this class.
+  std::vector<Block*>& BlocksOf(const Lane& lane);
+  size_t LargestFreeBytes() const;
+
+ private:
+  void SweepLane(Lane& lane, Horizon horizon);
+
+  Lane idle_;
+  std::unordered_map<const Timeline*, std::unique_ptr<Lane>> lanes_;
+  std::vector<Lane*> stocked_;
+  size_t next_to_sweep_ = 0;
+  std::vector<Block*> scratch_;
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_BLOCKS_LANE_SET_H_

@@ -1,0 +1,169 @@
+#ifndef BLOCKYARD_ALLOCATOR_HEAP_BLOCK_CACHE_H_
+#define BLOCKYARD_ALLOCATOR_HEAP_BLOCK_CACHE_H_
+
+#include <cassert>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "absl/base/optimization.h"
+#include "allocator/blocks/block.h"
+#include "allocator/blocks/lane.h"
+#include "allocator/heap/route_table.h"
+#include "allocator/memory/memory_context.h"
+#include "allocator/reuse/pending_blocks.h"
+#include "allocator/types.h"
+#include "base/bytes.h"
+#include "base/ids.h"
+#include "driver/types.h"
+#include "stats/counters.h"
+#include "stream/fences.h"
+#include "stream/stream_table.h"
+
+namespace blockyard::internal {
+
+// The hit path: hands out blocks from a stream's lane, takes them back, and
+// counts them. Each Try method that fails has changed nothing that a caller can
+// see, and leaves the call to the slow path.
+//
+// The last plain free is left half done, since a request for the same size
+// often comes next, as for a temporary in a loop. Call FinishFree before
+// looking at blocks or counters in any other way.
+class BlockCache {
+ public:
+  // `red_zone` bytes stay unused after each block, so that a checker sees an
+  // overrun.
+  BlockCache(MemoryContext& memory, Fences& fences, StreamTable& streams,
+             PendingBlocks& pending, size_t red_zone)
+      : red_zone_(red_zone),
+        memory_(memory),
+        fences_(fences),
+        streams_(streams),
+        pending_(pending) {}
+
+  RouteTable& routes() { return routes_; }
+  // The size of the block for a request of `bytes`.
+  size_t Rounded(size_t bytes) const {
+    return RoundUp(bytes + red_zone_, kAlignment);
+  }
+  // Blocks from this size up are left to the slow path, which may keep them
+  // whole.
+  void set_max_split_size(size_t bytes) { max_split_size_ = bytes; }
+
+  // Requires 0 < bytes <= kMaxRequestBytes.
+  Block* TryAllocate(size_t bytes, void* stream, PoolId pool) {
+    assert(bytes - 1 < kMaxRequestBytes);
+    const Route& route = routes_.Find(stream, pool);
+    Lane* lane = route.lanes[KindOf(bytes + red_zone_)];
+    if (lane == nullptr || !IsCurrent(route)) return nullptr;
+    Block* block = just_freed_;
+    if (block == nullptr || block->lane != lane ||
+        block->requested_bytes != bytes) {
+      return TakeFromLists(*lane, bytes);
+    }
+    Revive(*block);
+    return block;
+  }
+
+  // Records a stream that has been recorded lately, and gives it with its true
+  // device. Requires a live block.
+  std::optional<StreamRef> TryRecord(Block& block, StreamRef stream) {
+    assert(block.is_live());
+    const Route& route = routes_.Find(stream.handle, RecordKey(stream));
+    if (route.timeline == nullptr || !IsCurrent(route)) return std::nullopt;
+    if (route.timeline != block.lane->timeline()) block.AddUse(route.timeline);
+    return route.timeline->stream;
+  }
+
+  // Requires a live block.
+  void Free(Block* block) noexcept {
+    assert(block->is_live());
+    if (just_freed_ != nullptr) ListJustFreed();
+    if (ABSL_PREDICT_FALSE(block->view != nullptr || !block->uses.empty())) {
+      FreeNow(block);
+      return;
+    }
+    block->state = Block::State::kJustFreed;
+    just_freed_ = block;
+    // Handing out a large block again from amid free memory would spoil
+    // placement, unless the lists have only just chosen it.
+    if (block != just_taken_ && block->lane->kind() == kLarge &&
+        block->has_free_neighbour()) {
+      ListJustFreed();
+    }
+  }
+
+  void FinishFree() {
+    if (just_freed_ != nullptr) ListJustFreed();
+    just_taken_ = nullptr;
+  }
+
+  // Makes a block that is on no list live.
+  void HandOut(Block* block, Lane& lane, size_t requested_bytes) {
+    assert(0 < requested_bytes && requested_bytes <= block->bytes);
+    block->lane = &lane;
+    Count(*block, requested_bytes);
+    memory_.addresses.Set(block->address, lane.kind(), block);
+  }
+  // Frees a live block in full, so that it is pending or on its lane.
+  void FreeNow(Block* block) noexcept;
+
+ private:
+  // Whether the route's handle still stands for the same stream, outside a
+  // capture.
+  bool IsCurrent(const Route& route) {
+    return ABSL_PREDICT_TRUE(route.trusted) ||
+           streams_.Confirm(*route.timeline);
+  }
+
+  // Hands out `just_freed_` again. No level has moved, only the totals.
+  void Revive(Block& block) {
+    const SizeKind kind = block.lane->kind();
+    just_freed_ = nullptr;
+    block.state = Block::State::kLive;
+    block.id = memory_.blocks.NextId();
+    Counters& counters = memory_.counters;
+    counters.blocks.Replace(kind, 1);
+    counters.requested_bytes.Replace(kind, block.requested_bytes);
+    counters.allocated_bytes.Replace(kind, block.bytes);
+    counters.active_bytes.Replace(kind, block.bytes);
+  }
+
+  void Count(Block& block, size_t requested_bytes) {
+    const SizeKind kind = block.lane->kind();
+    block.state = Block::State::kLive;
+    block.requested_bytes = requested_bytes;
+    block.id = memory_.blocks.NextId();
+    Counters& counters = memory_.counters;
+    counters.blocks.Add(kind, 1);
+    counters.requested_bytes.Add(kind, requested_bytes);
+    counters.allocated_bytes.Add(kind, block.bytes);
+    counters.active_bytes.Add(kind, block.bytes);
+  }
+  // The block stays active until it reaches a lane.
+  void Uncount(const Block& block) {
+    const SizeKind kind = block.lane->kind();
+    Counters& counters = memory_.counters;
+    counters.blocks.Remove(kind, 1);
+    counters.requested_bytes.Remove(kind, block.requested_bytes);
+    counters.allocated_bytes.Remove(kind, block.bytes);
+  }
+
+  Block* TakeFromLists(Lane& lane, size_t bytes);
+  void ListJustFreed() noexcept;
+
+  Block* just_freed_ = nullptr;
+  // The last block off the lists, until they change. It is only a hint.
+  const Block* just_taken_ = nullptr;
+  const size_t red_zone_;
+  size_t max_split_size_ = SIZE_MAX;
+  RouteTable routes_;
+  MemoryContext& memory_;
+  Fences& fences_;
+  StreamTable& streams_;
+  PendingBlocks& pending_;
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_HEAP_BLOCK_CACHE_H_

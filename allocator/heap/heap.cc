@@ -1,0 +1,431 @@
+#include "allocator/heap/heap.h"
+
+#include <cassert>
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/cleanup/cleanup.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "allocator/blocks/block.h"
+#include "allocator/heap/heap_parts.h"
+#include "allocator/heap/heap_services.h"
+#include "allocator/heap/invariants.h"
+#include "allocator/heap/miss.h"
+#include "allocator/heap/report.h"
+#include "allocator/heap/router.h"
+#include "allocator/memory/memory_context.h"
+#include "allocator/memory/unlocked_action.h"
+#include "allocator/options.h"
+#include "allocator/pools/claim.h"
+#include "allocator/pools/pool.h"
+#include "allocator/reuse/device_wait.h"
+#include "allocator/types.h"
+#include "base/format.h"
+#include "base/ids.h"
+#include "base/mutex.h"
+#include "base/range.h"
+#include "base/status_macros.h"
+#include "driver/driver.h"
+#include "driver/types.h"
+#include "stats/counters.h"
+#include "stats/out_of_memory.h"
+#include "stats/snapshot.h"
+#include "stream/counted_driver.h"
+#include "stream/known_streams.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+namespace {
+
+bool IsLiveAround(const Block& block, Address address) {
+  return block.is_live() && block.range().Contains(address);
+}
+
+BlockInfo ToInfo(const Block& block, int device) {
+  return {.range = block.range(),
+          .requested_bytes = block.requested_bytes,
+          .id = block.id,
+          .device = device,
+          .stream = block.lane->timeline()->stream.handle,
+          .pool = block.lane->pool(),
+          .backing = block.lane->backing()};
+}
+
+const Limit& LimitOf(const Options& options, int device) {
+  return device == kHostDevice ? options.host_limit : options.limit;
+}
+
+}  // namespace
+
+absl::Status NotLiveError(Address address) {
+  return absl::NotFoundError(SafeFormat(
+      "%#x is in blockyard's cache but not in a live block: a double free, or "
+      "a use after free",
+      address));
+}
+
+Heap::Heap(Driver& driver, int device, const DeviceInfo& info,
+           const Options& options, HeapServices& services)
+    : device_(device),
+      parts_(this, driver, device, info, options, services),
+      pruner_(parts_),
+      driver_(driver),
+      services_(services) {
+  SetLimit(LimitOf(options, device).Resolve(info.total_bytes));
+  Configure(options);
+  std::vector<KnownStream> known_streams;
+  services.known_streams.ForEach(
+      [&](const KnownStream& known) { known_streams.push_back(known); });
+  for (const KnownStream& known : known_streams) DeclareStream(known);
+}
+
+Heap::~Heap() {
+  MemoryContext& memory = parts_.memory;
+  try {
+    if (memory.counters.reserved_bytes.current() > 0) {
+      for (const int device : parts_.horizons.DevicesInUse())
+        driver_.SynchronizeDevice(device).IgnoreError();
+    }
+    parts_.pools.ForEachArena(
+        [](Pool& /*pool*/, Arena& arena) { arena.source->ReleaseAll(); });
+    memory.releases.DisposeOfAll(memory.driver);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): nobody is left to tell.
+  }
+}
+
+// The loop, and the one place that drops the lock.
+
+absl::StatusOr<BlockInfo> Heap::Allocate(size_t bytes, StreamRef stream,
+                                         PoolId pool) {
+  assert(bytes - 1 < kMaxRequestBytes);
+  services_.launch_hazard.NoteThread();
+  const ScopedLock lock(lock_);
+  HeapParts& parts = Parts();
+  PruneIfDue();
+  const size_t rounded = parts.cache.Rounded(bytes);
+  BLOCKYARD_ASSIGN_OR_RETURN(
+      const Router::Target target,
+      parts.router.FindTarget(stream, pool, KindOf(rounded)));
+  // Observers hear of new memory before they hear of the block in it.
+  const absl::Cleanup flush = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    FlushQuietly();
+  };
+  BLOCKYARD_ASSIGN_OR_RETURN(
+      Block * block, Serve(Miss(parts, services_, target, rounded, stream)));
+  return HandOut(block, target, bytes);
+}
+
+absl::StatusOr<Block*> Heap::Serve(Miss miss) {
+  while (true) {
+    BLOCKYARD_ASSIGN_OR_RETURN(Answer answer, miss.Next());
+    if (answer.action != nullptr) {
+      BLOCKYARD_ASSIGN_OR_RETURN(answer.block, Perform(*answer.action));
+    }
+    if (answer.block != nullptr) return answer.block;
+  }
+}
+
+absl::StatusOr<Block*> Heap::Perform(UnlockedAction& action) {
+  uint64_t driver_calls = 0;
+  absl::Status result;
+  std::exception_ptr thrown;
+  ++unlocked_calls_;
+  lock_.unlock();
+  try {
+    result = action.Run(CountedDriver(driver_, driver_calls));
+  } catch (...) {
+    thrown = std::current_exception();
+  }
+  lock_.lock();
+  --unlocked_calls_;
+  Parts().memory.counters.driver_calls += driver_calls;
+  if (thrown != nullptr) std::rethrow_exception(thrown);
+  return action.Commit(std::move(result));
+}
+
+absl::Status Heap::Flush() {
+  while (true) {
+    BLOCKYARD_ASSIGN_OR_RETURN(const std::unique_ptr<UnlockedAction> action,
+                               parts_.memory.releases.Next());
+    if (action == nullptr) return absl::OkStatus();
+    BLOCKYARD_RETURN_IF_ERROR(Perform(*action).status());
+  }
+}
+
+void Heap::FlushQuietly() noexcept {
+  if (parts_.memory.announcer.empty() && parts_.memory.releases.empty()) return;
+  try {
+    const RelaxedCaptureScope relaxed(driver_);
+    Flush().IgnoreError();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the scrap is still queued.
+  }
+}
+
+absl::Status Heap::EmptyCache() {
+  const RelaxedCaptureScope relaxed(driver_);
+  const ScopedLock lock(lock_);
+  HeapParts& parts = Parts();
+  parts.pending.Collect();
+  parts.pools.ReleaseIdle(SIZE_MAX, nullptr);
+  absl::Status status;
+  if (parts.pending.WaitWouldHelp() || parts.pools.WaitWouldHelp()) {
+    bool completed = false;
+    DeviceWait wait(parts.horizons, parts.fences, services_.captures,
+                    parts.memory.counters, completed);
+    status = Perform(wait).status();
+  }
+  // Even with no wait, work may have ended since the first look.
+  parts.pending.Collect();
+  parts.pools.ReleaseIdle(SIZE_MAX, nullptr);
+  parts.pools.ForEachArena([&parts](const Pool& pool, Arena& arena) {
+    if (!pool.keeps_memory()) arena.source->DropUnusedViews(parts.horizons);
+  });
+  parts.memory.budget.ResetHighWater();
+  status.Update(Flush());
+  if (unlocked_calls_ == 0) pruner_.Prune();
+  return status;
+}
+
+void Heap::PruneIfDue() {
+  if (unlocked_calls_ == 0 && pruner_.IsDue()) pruner_.Prune();
+}
+
+// Blocks.
+
+BlockInfo Heap::HandOut(Block* block, const Router::Target& target,
+                        size_t requested_bytes) {
+  parts_.cache.HandOut(block, *target.lane, requested_bytes);
+  // The next stream with an anonymous handle may be another one, so even the
+  // block's own lane must wait for it.
+  Timeline* timeline = target.lane->timeline();
+  if (timeline->is_anonymous() && target.graph == nullptr)
+    block->AddUse(timeline);
+  return ToInfo(*block, device_);
+}
+
+absl::StatusOr<BlockInfo> Heap::Claim(Range range, StreamRef stream,
+                                      PoolId pool) {
+  const ScopedLock lock(lock_);
+  HeapParts& parts = Parts();
+  BLOCKYARD_ASSIGN_OR_RETURN(
+      const Router::Target target,
+      parts.router.FindTarget(stream, pool, KindOf(range.bytes)));
+  BLOCKYARD_ASSIGN_OR_RETURN(
+      Block * block,
+      ClaimRange(range.begin, range.bytes, *target.pool, *target.lane,
+                 parts.pending, parts.memory.blocks));
+  return HandOut(block, target, range.bytes);
+}
+
+absl::Status Heap::RecordStream(Block* block, Address address,
+                                StreamRef stream) {
+  const ScopedLock lock(lock_);
+  HeapParts& parts = Parts();
+  if (!IsLiveAround(*block, address)) return NotLiveError(address);
+  PruneIfDue();
+  return parts.router.Record(*block, stream).status();
+}
+
+absl::Status Heap::BeginFree(Block* block, Address address,
+                             std::optional<StreamRef> stream, BegunFree& free) {
+  const ScopedLock lock(lock_);
+  if (!MayFree(*block, address)) return NotLiveError(address);
+  if (stream.has_value()) {
+    HeapParts& parts = Parts();
+    PruneIfDue();
+    BLOCKYARD_ASSIGN_OR_RETURN(free.stream,
+                               parts.router.Record(*block, *stream));
+  }
+  block->state = Block::State::kFreeing;
+  free.block = block;
+  Describe(*block, free.event);
+  return absl::OkStatus();
+}
+
+void Heap::EndFree(const BegunFree& free) noexcept {
+  const ScopedLock lock(lock_);
+  assert(free.block->state == Block::State::kFreeing);
+  if (free.stream == nullptr) {
+    parts_.cache.Free(free.block);
+    return;
+  }
+  // The stream's handle is at hand, so leave an event behind the block's work.
+  // A mark says nothing of the other streams that a handover may wait for.
+  HeapParts& parts = Parts();
+  if (free.stream->is_anonymous() && !parts.horizons.waits_for_all_streams()) {
+    absl::c_replace(free.block->uses, free.stream,
+                    parts.streams.Mark(*free.stream));
+  }
+  parts.cache.FreeNow(free.block);
+  if (free.stream->kind == Timeline::Kind::kForeign)
+    parts.fences.FenceNow(*free.stream);
+}
+
+std::optional<BlockInfo> Heap::InfoOf(const Block* block, Address address) {
+  const ScopedLock lock(lock_);
+  if (!IsLiveAround(*block, address)) return std::nullopt;
+  return ToInfo(*block, device_);
+}
+
+absl::StatusOr<Range> Heap::BaseOf(const Block* block, Address address) {
+  const ScopedLock lock(lock_);
+  if (!IsLiveAround(*block, address)) return NotLiveError(address);
+  return parts_.pools.ArenaOf(*block->lane).source->BaseOf(*block);
+}
+
+absl::StatusOr<std::vector<MappedPage>> Heap::PagesOf(const Block* block,
+                                                      Address address) {
+  const ScopedLock lock(lock_);
+  if (!IsLiveAround(*block, address)) return NotLiveError(address);
+  if (block->lane->backing() != Backing::kPages) {
+    return absl::InvalidArgumentError(
+        "the block is in a segment, not on pages");
+  }
+  return parts_.pools.ArenaOf(*block->lane)
+      .source->PagesUnder(*block, block->range());
+}
+
+bool Heap::Maps(Range range) {
+  const ScopedLock lock(lock_);
+  bool found = false;
+  parts_.pools.ForEachArena([&](const Pool& /*pool*/, const Arena& arena) {
+    for (const Range base : arena.source->Bases())
+      found = found || Intersection(base, range).bytes > 0;
+  });
+  return found;
+}
+
+// Settings and pools.
+
+void Heap::Configure(const Options& options) {
+  const ScopedLock lock(lock_);
+  HeapParts& parts = Parts();
+  // A limit from SetLimit holds until the option changes.
+  if (LimitOf(options, device_) != LimitOf(parts.options, device_)) {
+    parts.memory.budget.set_limit(
+        LimitOf(options, device_).Resolve(parts.memory.info.total_bytes));
+  }
+  parts.options = options;
+  parts.horizons.set_handover(options.handover);
+  if (device_ != kHostDevice)
+    parts.cache.set_max_split_size(options.max_split_size);
+}
+
+void Heap::SetLimit(size_t bytes) {
+  const ScopedLock lock(lock_);
+  parts_.memory.budget.set_limit(bytes);
+}
+
+absl::Status Heap::SetPageAccess(int accessor, bool allowed) {
+  const ScopedLock lock(lock_);
+  MemoryContext& memory = parts_.memory;
+  if (memory.access.Allows(accessor) == allowed) return absl::OkStatus();
+  std::vector<Range> mapped;
+  parts_.pools.ForEachArena([&mapped](const Pool& pool, const Arena& arena) {
+    if (pool.backing() != Backing::kPages) return;
+    for (const Range base : arena.source->Bases()) mapped.push_back(base);
+  });
+  return memory.access.Set(memory.driver, accessor, allowed, mapped);
+}
+
+absl::StatusOr<PoolId> Heap::CreatePool(const PoolOptions& options) {
+  const ScopedLock lock(lock_);
+  return Parts().pools.Create(options);
+}
+
+absl::Status Heap::ReleasePool(PoolId id) {
+  const ScopedLock lock(lock_);
+  HeapParts& parts = Parts();
+  parts.cache.routes().Clear();
+  return parts.pools.Release(id, /*may_delete=*/unlocked_calls_ == 0);
+}
+
+// Reports.
+
+Counters Heap::Stats() {
+  const ScopedLock lock(lock_);
+  return ReadCounters(Parts());
+}
+
+void Heap::ResetPeaks() {
+  const ScopedLock lock(lock_);
+  Parts().memory.counters.ResetPeaks();
+}
+
+void Heap::ResetTotals() {
+  const ScopedLock lock(lock_);
+  Parts().memory.counters.ResetTotals();
+}
+
+DeviceSnapshot Heap::TakeSnapshot() {
+  const ScopedLock lock(lock_);
+  return ReadSnapshot(Parts());
+}
+
+absl::Status Heap::CheckInvariants() {
+  const ScopedLock lock(lock_);
+  return AuditHeap(parts_);
+}
+
+absl::Status Heap::ReportOutOfMemory(size_t bytes, const absl::Status& cause) {
+  const RelaxedCaptureScope relaxed(driver_);
+  Shortage shortage;
+  {
+    const ScopedLock lock(lock_);
+    HeapParts& parts = Parts();
+    ++parts.memory.counters.failures;
+    shortage = ReadShortage(parts, bytes);
+    shortage.capturing =
+        parts.memory.releases.IsCaptureUnderWay().value_or(false);
+  }
+  shortage.cause = std::string(cause.message());
+  if (device_ != kHostDevice) {
+    const absl::StatusOr<MemoryInfo> memory = driver_.QueryMemory(device_);
+    if (memory.ok()) shortage.device_free_bytes = memory->free_bytes;
+  }
+  return absl::ResourceExhaustedError(Explain(shortage));
+}
+
+// Streams.
+
+void Heap::DeclareStream(const KnownStream& known) {
+  const ScopedLock lock(lock_);
+  HeapParts& parts = Parts();
+  parts.cache.routes().Remove(known.stream.handle);
+  // The heaps of other devices learn of the stream when they meet it.
+  if (known.stream.device == device_ || parts.streams.IsKnown(known.stream))
+    parts.streams.Declare(known);
+}
+
+void Heap::RetireStream(StreamRef stream) {
+  const ScopedLock lock(lock_);
+  Parts().cache.routes().Remove(stream.handle);
+  parts_.streams.Retire(stream);
+}
+
+void Heap::DestroyStream(StreamRef stream) {
+  const ScopedLock lock(lock_);
+  Parts().cache.routes().Remove(stream.handle);
+  parts_.streams.Destroy(stream);
+}
+
+void Heap::FenceStream(StreamRef stream) {
+  const ScopedLock lock(lock_);
+  Parts().streams.FenceIfForeign(stream);
+}
+
+void Heap::DropRoutes() {
+  const ScopedLock lock(lock_);
+  parts_.cache.routes().Clear();
+}
+
+}  // namespace blockyard::internal

@@ -1,0 +1,252 @@
+#include "allocator/heap/miss.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <thread>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "allocator/blocks/block.h"
+#include "allocator/blocks/lane_set.h"
+#include "allocator/heap/heap_parts.h"
+#include "allocator/heap/heap_services.h"
+#include "allocator/heap/router.h"
+#include "allocator/memory/memory_context.h"
+#include "allocator/memory/unlocked_action.h"
+#include "allocator/pools/pool.h"
+#include "allocator/reuse/device_wait.h"
+#include "base/bytes.h"
+#include "base/ids.h"
+#include "base/status_macros.h"
+#include "driver/driver.h"
+#include "driver/types.h"
+#include "stats/counters.h"
+#include "stream/counted_driver.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+namespace {
+
+// With thousands of streams, ask a few at a time until one has something.
+constexpr size_t kLanesPerSweep = 16;
+// Less than this is not worth the driver calls that it takes to ask a stream.
+constexpr size_t kLeastSweptBytes = 64 * kKiB;
+// Other threads go on freeing during a wait, so do not insist for ever.
+constexpr int kMaxDeviceWaits = 3;
+// How long to wait for another thread's hook, which may be waiting for this
+// one.
+constexpr std::chrono::seconds kPatience(1);
+
+// Lets other threads have the lock for a moment.
+class Nap final : public UnlockedAction {
+ public:
+  absl::Status Run(CountedDriver /*driver*/) override {
+    std::this_thread::sleep_for(std::chrono::microseconds(100));
+    return absl::OkStatus();
+  }
+  absl::StatusOr<Block*> Commit(absl::Status /*result*/) override {
+    return nullptr;
+  }
+};
+
+}  // namespace
+
+Miss::Miss(HeapParts& parts, HeapServices& services,
+           const Router::Target& target, size_t bytes, StreamRef stream)
+    : parts_(parts),
+      services_(services),
+      pool_(*target.pool),
+      arena_(pool_.arena(target.lane->kind())),
+      capturing_(target.graph != nullptr),
+      request_{.lane = *target.lane,
+               .stream = stream,
+               .options = parts.options,
+               .fit = {.bytes = bytes}},
+      borrower_(parts.memory, parts.fences, parts.horizons, parts.pending,
+                services.launch_hazard) {}
+
+absl::StatusOr<Answer> Miss::Next() {
+  // The pool and the options may have changed while the lock was dropped.
+  request_.may_move = !pool_.keeps_memory();
+  request_.fit.whole_from = pool_.backing() == Backing::kSegments &&
+                                    !pool_.graphs_may_use() &&
+                                    !parts_.memory.is_host()
+                                ? parts_.options.max_split_size
+                                : SIZE_MAX;
+  for (const auto step :
+       {&Miss::TakeFree, &Miss::FinishEarlierStep, &Miss::TakeFinished,
+        &Miss::ReusePending, &Miss::MoveOrGrow, &Miss::BorrowWholeBlock,
+        &Miss::ReleaseIdle, &Miss::BorrowAnything, &Miss::WaitForDevices,
+        &Miss::WaitForOtherCalls}) {
+    Result result = (this->*step)();
+    if (!result.ok() || !result->is_nothing()) return result;
+  }
+  return request_.refusal.ok() ? absl::ResourceExhaustedError("")
+                               : request_.refusal;
+}
+
+Miss::Result Miss::TakeFree() {
+  if (Block* block = TakeFit()) return Answer::Found(block);
+  if (request_.fit.bytes > parts_.memory.budget.capacity())
+    return absl::ResourceExhaustedError("");
+  if (!relaxed_.has_value()) relaxed_.emplace(parts_.memory.driver.uncounted());
+  return Answer();
+}
+
+// Tells observers of new memory, gives scrap back, and after a refusal asks how
+// much the device has left.
+Miss::Result Miss::FinishEarlierStep() {
+  MemoryContext& memory = parts_.memory;
+  if (std::unique_ptr<UnlockedAction> telling = memory.announcer.Next())
+    return Answer::Do(std::move(telling));
+  if (must_flush_ || request_.just_refused) {
+    BLOCKYARD_ASSIGN_OR_RETURN(std::unique_ptr<UnlockedAction> action,
+                               memory.releases.Next());
+    if (action != nullptr) return Answer::Do(std::move(action));
+    must_flush_ = false;
+  }
+  if (std::exchange(request_.just_refused, false) && !memory.is_host()) {
+    const absl::StatusOr<MemoryInfo> info =
+        memory.driver->QueryMemory(memory.device);
+    if (info.ok())
+      request_.device_room = std::min(request_.device_room, info->free_bytes);
+  }
+  return Answer();
+}
+
+// Takes a block that other streams have finished with.
+Miss::Result Miss::TakeFinished() {
+  if (std::exchange(swept_, true)) return Answer();
+  LaneSet& lanes = arena_.lanes;
+  parts_.pending.Collect();
+  if (Block* block = TakeFit()) return Answer::Found(block);
+  if (!pool_.graphs_may_use() && IsSweepWorthwhile()) {
+    for (size_t left = lanes.stocked().size(); left > kLanesPerSweep;
+         left -= kLanesPerSweep) {
+      lanes.Sweep(&request_.lane, parts_.horizons, kLanesPerSweep);
+      if (Block* block = TakeFit()) return Answer::Found(block);
+    }
+    lanes.Sweep(&request_.lane, parts_.horizons);
+  }
+  if (lanes.idle().lists().empty()) return Answer();
+  lanes.AbsorbIdleNeighbours(request_.lane);
+  return Answer::Found(TakeFit());
+}
+
+// Many streams would take the gaps between their small blocks from each other
+// at every request. Growing until each has room to spare ends that.
+bool Miss::IsSweepWorthwhile() const {
+  const size_t lanes = arena_.lanes.stocked().size();
+  if (short_ || request_.lane.kind() == kLarge || lanes <= kLanesPerSweep)
+    return true;
+  const Counters& counters = parts_.memory.counters;
+  const size_t reserved = counters.reserved_bytes.Read(kSmall).current;
+  const size_t active = counters.active_bytes.Read(kSmall).current;
+  return reserved - active >= (lanes * kLeastSweptBytes) + (active / 2);
+}
+
+// With the option `reuse_pending`, busy blocks are taken before the heap grows.
+Miss::Result Miss::ReusePending() {
+  if (!parts_.options.reuse_pending || services_.launch_hazard.exists())
+    return Answer();
+  Result moved = arena_.source->Supply(request_, /*room=*/0, parts_.horizons);
+  if (!moved.ok() || !moved->is_nothing()) return moved;
+  return Borrow(/*whole_only=*/!arena_.source->traits().stitches);
+}
+
+Miss::Result Miss::MoveOrGrow() {
+  Result result = arena_.source->Supply(request_, Room(), parts_.horizons);
+  if (result.ok() && result->is_nothing() && !std::exchange(short_, true))
+    ++parts_.memory.counters.retries;
+  return result;
+}
+
+// Stalling a stream is better than stalling the host to make room.
+Miss::Result Miss::BorrowWholeBlock() {
+  return arena_.source->traits().release_stalls ? Borrow(/*whole_only=*/true)
+                                                : Answer();
+}
+
+// Makes room by giving idle memory back.
+Miss::Result Miss::ReleaseIdle() {
+  if (released_all_) return Answer();
+  // This lets the stream's own blocks in other arenas be found finished.
+  Timeline& timeline = *request_.lane.timeline();
+  if (timeline.kind == Timeline::Kind::kForeign)
+    parts_.fences.FenceNow(timeline);
+  // The arena's own idle pages already count towards the request.
+  const Arena* except = pool_.backing() == Backing::kPages ? &arena_ : nullptr;
+  const size_t wanted =
+      parts_.memory.budget.Overdraft() + Excess(request_.needed_bytes, Room());
+  released_all_ =
+      parts_.pools.ReleaseIdle(std::max<size_t>(wanted, 1), except) == 0;
+  must_flush_ = true;
+  LookAgain();
+  return Answer::StartOver();
+}
+
+Miss::Result Miss::BorrowAnything() { return Borrow(/*whole_only=*/false); }
+
+Miss::Result Miss::Borrow(bool whole_only) {
+  if (pool_.graphs_may_use()) return Answer();
+  return borrower_.Borrow(request_, arena_.lanes, whole_only);
+}
+
+Miss::Result Miss::WaitForDevices() {
+  if (device_waits_ == kMaxDeviceWaits ||
+      !std::exchange(last_wait_completed_, false))
+    return Answer();
+  ++device_waits_;
+  // Even with nothing to wait for, work may have ended late in the last round.
+  BeginRound();
+  if (capturing_ ||
+      !(parts_.pending.WaitWouldHelp() || parts_.pools.WaitWouldHelp()))
+    return Answer::StartOver();
+  return Answer::Do(std::make_unique<DeviceWait>(
+      parts_.horizons, parts_.fences, services_.captures,
+      parts_.memory.counters, last_wait_completed_));
+}
+
+// Memory that is on its way in or out may yet serve the request.
+Miss::Result Miss::WaitForOtherCalls() {
+  MemoryContext& memory = parts_.memory;
+  const auto now = std::chrono::steady_clock::now();
+  if (!patient_until_.has_value()) patient_until_ = now + kPatience;
+  const bool patient = now < *patient_until_;
+
+  std::unique_ptr<UnlockedAction> action =
+      memory.announcer.TakeOver(/*any_thread=*/!patient);
+  // A disposal ends by itself, though it may first wait for a capture to end.
+  const bool is_ending =
+      memory.releases.is_disposing() && (patient || !capturing_);
+  const bool may_end =
+      !memory.announcer.empty() || memory.budget.promised_bytes() > 0;
+  if (action == nullptr && (is_ending || (may_end && patient)))
+    action = std::make_unique<Nap>();
+  if (action == nullptr) return Answer();
+  must_flush_ = true;
+  BeginRound();
+  return Answer::Do(std::move(action));
+}
+
+size_t Miss::Room() const {
+  return std::min(parts_.memory.budget.Room(), request_.device_room);
+}
+
+void Miss::LookAgain() {
+  swept_ = false;
+  request_.device_room = SIZE_MAX;
+  request_.view_refused = false;
+}
+
+void Miss::BeginRound() {
+  LookAgain();
+  released_all_ = false;
+}
+
+}  // namespace blockyard::internal

@@ -1,0 +1,31 @@
+#ifndef BLOCKYARD_ALLOCATOR_HEAP_PRUNER_H_
+#define BLOCKYARD_ALLOCATOR_HEAP_PRUNER_H_
+
+#include <cstddef>
+#include <unordered_set>
+
+#include "allocator/heap/heap_parts.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+// Deletes the records of streams, graphs and pools that have gone.
+class Pruner {
+ public:
+  explicit Pruner(HeapParts& parts) : parts_(parts) {}
+
+  // Whether enough has piled up to repay a walk over all blocks.
+  bool IsDue() const { return parts_.streams.timelines().size() >= due_at_; }
+  // Requires that no other call holds a pointer to a pool, lane or timeline.
+  void Prune();
+
+ private:
+  std::unordered_set<const Timeline*> TimelinesInUse() const;
+
+  HeapParts& parts_;
+  size_t due_at_ = 0;
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_HEAP_PRUNER_H_

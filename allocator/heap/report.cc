@@ -1,0 +1,134 @@
+#include "allocator/heap/report.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "allocator/blocks/block.h"
+#include "allocator/heap/heap_parts.h"
+#include "allocator/memory/memory_context.h"
+#include "allocator/memory/memory_source.h"
+#include "allocator/pools/pool.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "stats/counters.h"
+#include "stats/out_of_memory.h"
+#include "stats/snapshot.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+namespace {
+
+// The share of a stitched block's requested bytes that lies in `part`.
+size_t RequestedIn(const Block& part) {
+  const size_t rounding = part.borrower->bytes - part.borrower->requested_bytes;
+  return part.next_part == nullptr ? part.bytes - rounding : part.bytes;
+}
+
+BlockSnapshot SnapshotOf(const Block& block) {
+  const bool lent = block.state == Block::State::kLent;
+  const Block& owner = lent ? *block.borrower : block;
+  const Timeline* timeline = owner.lane->timeline();
+  BlockSnapshot snapshot = {
+      .range = block.range(),
+      .owner = owner.address,
+      .stream = timeline == nullptr ? nullptr : timeline->stream.handle,
+      .idle = timeline == nullptr};
+  if (owner.state == Block::State::kFree ||
+      owner.state == Block::State::kWithheld) {
+    snapshot.owner = block.address;
+    return snapshot;
+  }
+  snapshot.state = owner.is_live() ? BlockState::kLive : BlockState::kPending;
+  snapshot.requested_bytes = lent ? RequestedIn(block) : block.requested_bytes;
+  snapshot.id = owner.id;
+  return snapshot;
+}
+
+void AppendSpans(const Arena& arena, std::vector<SpanSnapshot>& spans) {
+  const MemorySource& source = *arena.source;
+  source.ForEachSpan([&](const Span& span) {
+    for (const Block* at = span.first; at != nullptr; at = at->right) {
+      if (!at->is_mapped()) continue;
+      if (at->left == nullptr || !at->left->is_mapped()) {
+        const Range base = source.BaseOf(*at);
+        spans.push_back({.range = base,
+                         .kind = arena.lanes.idle().kind(),
+                         .pages = source.PagesUnder(*at, base).size()});
+      }
+      spans.back().blocks.push_back(SnapshotOf(*at));
+    }
+  });
+}
+
+size_t FreeBytes(const Arena& arena) {
+  size_t total = 0;
+  arena.source->ForEachSpan([&total](const Span& span) {
+    for (const Block* at = span.first; at != nullptr; at = at->right) {
+      if (at->state == Block::State::kFree) total += at->bytes;
+    }
+  });
+  return total;
+}
+
+}  // namespace
+
+Counters ReadCounters(const HeapParts& parts) {
+  Counters counters = parts.memory.counters;
+  const size_t limit = parts.memory.budget.limit();
+  counters.limit_bytes = limit == SIZE_MAX ? 0 : limit;
+  counters.events = parts.fences.event_count();
+  counters.streams = parts.streams.timelines().size();
+  parts.pools.ForEachArena([&counters](const Pool& pool, const Arena& arena) {
+    if (pool.keeps_memory()) return;
+    counters.largest_free_bytes =
+        std::max(counters.largest_free_bytes, arena.lanes.LargestFreeBytes());
+  });
+  return counters;
+}
+
+DeviceSnapshot ReadSnapshot(const HeapParts& parts) {
+  DeviceSnapshot snapshot = {.device = parts.memory.device,
+                             .counters = ReadCounters(parts)};
+  parts.pools.ForEach([&snapshot](const Pool& pool) {
+    PoolSnapshot& added = snapshot.pools.emplace_back(
+        PoolSnapshot{.id = pool.id(),
+                     .backing = pool.backing(),
+                     .held_by_graph = pool.graphs_may_use(),
+                     .locked = pool.was_locked(),
+                     .released = pool.is_released()});
+    for (const SizeKind kind : kSizeKinds)
+      AppendSpans(pool.arena(kind), added.spans);
+  });
+  for (const auto& timeline : parts.streams.timelines()) {
+    if (timeline->kind == Timeline::Kind::kGraph ||
+        timeline->kind == Timeline::Kind::kEnded)
+      continue;
+    snapshot.streams.push_back(
+        {.stream = timeline->stream,
+         .known = timeline->kind == Timeline::Kind::kKnown});
+  }
+  return snapshot;
+}
+
+Shortage ReadShortage(const HeapParts& parts, size_t requested_bytes) {
+  const MemoryContext& memory = parts.memory;
+  Shortage shortage = {.device = memory.device,
+                       .requested_bytes = requested_bytes,
+                       .total_bytes = memory.info.total_bytes,
+                       .counters = ReadCounters(parts)};
+  if (memory.budget.limit() != SIZE_MAX)
+    shortage.limit_bytes = memory.budget.limit();
+  parts.pools.ForEach([&shortage](const Pool& pool) {
+    const Arena& large = pool.arena(kLarge);
+    if (pool.keeps_memory()) {
+      shortage.held_bytes += FreeBytes(pool.arena(kSmall)) + FreeBytes(large);
+    } else if (pool.backing() == Backing::kSegments && !large.source->empty()) {
+      shortage.uses_segments = true;
+    }
+  });
+  return shortage;
+}
+
+}  // namespace blockyard::internal

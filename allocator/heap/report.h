@@ -1,0 +1,22 @@
+#ifndef BLOCKYARD_ALLOCATOR_HEAP_REPORT_H_
+#define BLOCKYARD_ALLOCATOR_HEAP_REPORT_H_
+
+#include <cstddef>
+
+#include "allocator/heap/heap_parts.h"
+#include "stats/counters.h"
+#include "stats/out_of_memory.h"
+#include "stats/snapshot.h"
+
+namespace blockyard::internal {
+
+// What a heap says about itself. These require its lock.
+
+Counters ReadCounters(const HeapParts& parts);
+DeviceSnapshot ReadSnapshot(const HeapParts& parts);
+// Fills in all but what only the driver knows.
+Shortage ReadShortage(const HeapParts& parts, size_t requested_bytes);
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_HEAP_REPORT_H_

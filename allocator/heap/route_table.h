@@ -1,0 +1,108 @@
+#ifndef BLOCKYARD_ALLOCATOR_HEAP_ROUTE_TABLE_H_
+#define BLOCKYARD_ALLOCATOR_HEAP_ROUTE_TABLE_H_
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "allocator/blocks/lane.h"
+#include "base/ids.h"
+#include "base/range.h"
+#include "driver/types.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+// What a handle last stood for outside a capture, and where its requests to a
+// pool went.
+struct Route {
+  void* stream = nullptr;
+  PoolId pool = kDefaultPool;
+  std::array<Lane*, 2> lanes = {};
+  Timeline* timeline = nullptr;  // Null if there is no route.
+  bool trusted = false;          // It holds without asking the driver.
+  bool occupied = false;         // For RouteTable.
+};
+
+// Stands for the pool in the route of a recorded stream, which has no lanes.
+inline PoolId RecordKey(StreamRef stream) {
+  return ~static_cast<PoolId>(stream.is_default() ? stream.device : 0);
+}
+
+// Routes by stream and pool. A table of its own keeps a lookup to a few
+// instructions, and stays whole if host memory runs out.
+class RouteTable {
+ public:
+  const Route& Find(void* stream, PoolId pool) const {
+    return slots_[IndexOf(stream, pool)];
+  }
+
+  void Set(const Route& route) {
+    if (4 * occupied_ >= slots_.size()) Rebuild();
+    Insert(route);
+  }
+
+  void Remove(void* stream) {
+    for (Route& route : slots_) {
+      if (route.stream != stream) continue;
+      route.lanes = {};
+      route.timeline = nullptr;
+    }
+  }
+
+  void Clear() {
+    std::ranges::fill(slots_, Route());
+    occupied_ = 0;
+  }
+
+ private:
+  static constexpr size_t kFewestSlots = 64;
+
+  // The slot that has this key, or the vacant one where it belongs.
+  size_t IndexOf(void* stream, PoolId pool) const {
+    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    for (size_t index = (ToAddress(stream) + pool) * kGoldenRatio >> 40;;
+         ++index) {
+      const Route& slot = slots_[index & mask_];
+      if ((slot.stream == stream && slot.pool == pool) || !slot.occupied) {
+        return index & mask_;
+      }
+    }
+  }
+
+  void Insert(const Route& route) {
+    Route& slot = slots_[IndexOf(route.stream, route.pool)];
+    if (!slot.occupied) ++occupied_;
+    slot = route;
+    slot.occupied = true;
+  }
+
+  // Drops the removed routes, and leaves room for as many again as remain.
+  void Rebuild() {
+    const auto is_known = [](const Route& route) {
+      return route.timeline != nullptr;
+    };
+    const auto count =
+        static_cast<size_t>(std::ranges::count_if(slots_, is_known));
+    size_t size = kFewestSlots;
+    while (size < 8 * count) size *= 2;
+    const std::vector<Route> old =
+        std::exchange(slots_, std::vector<Route>(size));
+    mask_ = size - 1;
+    occupied_ = 0;
+    for (const Route& route : old) {
+      if (is_known(route)) Insert(route);
+    }
+  }
+
+  std::vector<Route> slots_ = std::vector<Route>(kFewestSlots);
+  size_t mask_ = kFewestSlots - 1;
+  size_t occupied_ = 0;  // Removed routes keep their slots.
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_HEAP_ROUTE_TABLE_H_

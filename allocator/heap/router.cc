@@ -1,0 +1,74 @@
+#include "allocator/heap/router.h"
+
+#include <cassert>
+
+#include "absl/status/statusor.h"
+#include "allocator/blocks/block.h"
+#include "allocator/heap/route_table.h"
+#include "allocator/pools/pool.h"
+#include "base/ids.h"
+#include "base/status_macros.h"
+#include "driver/types.h"
+#include "stream/stream_table.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+absl::StatusOr<Router::Target> Router::FindTarget(StreamRef stream, PoolId id,
+                                                  SizeKind kind) {
+  BLOCKYARD_ASSIGN_OR_RETURN(Pool * pool, pools_.Find(id));
+  StreamTable::Identity identity = {.timeline = &host_timeline_};
+  if (!memory_.is_host()) {
+    BLOCKYARD_ASSIGN_OR_RETURN(
+        identity, streams_.Identify(stream, /*device_is_right=*/true));
+  }
+  Timeline& timeline = *identity.timeline;
+  if (identity.graph != nullptr) {
+    hazard_.NoteCapture();
+    if (id <= kLegacyPool)
+      pool = &pools_.ForGraph(*identity.graph, pool->backing());
+    pool->NoteCapture();
+  } else if (!timeline.is_anonymous()) {
+    routes_.Set({.stream = stream.handle,
+                 .pool = id,
+                 .lanes = {&pool->arena(kSmall).lanes.For(timeline),
+                           &pool->arena(kLarge).lanes.For(timeline)},
+                 .timeline = &timeline,
+                 .trusted = streams_.IsTrusted(timeline)});
+  }
+  return Target{pool, &pool->arena(kind).lanes.For(timeline), identity.graph};
+}
+
+absl::StatusOr<Timeline*> Router::Record(Block& block, StreamRef stream) {
+  assert(block.is_live());
+  Timeline* const own = block.lane->timeline();
+  const bool device_is_right = stream.handle == own->stream.handle ||
+                               memory_.driver.uncounted().device_count() == 1;
+  BLOCKYARD_ASSIGN_OR_RETURN(const StreamTable::Identity identity,
+                             streams_.Identify(stream, device_is_right));
+  Timeline& timeline = *identity.timeline;
+  if (&timeline != own) block.AddUse(&timeline);
+
+  if (identity.graph != nullptr) {
+    hazard_.NoteCapture();
+    // Unless its pool outlives the graph anyway, the graph holds the block.
+    const Pool& pool = pools_.Of(*block.lane);
+    if (pool.state() != Pool::State::kCaptured ||
+        (pool.graph() != nullptr && pool.graph() != identity.graph)) {
+      block.AddUse(identity.graph);
+    }
+    return nullptr;
+  }
+  if (timeline.is_anonymous()) {
+    // The handle may stand for another stream than the one that got the block.
+    block.AddUse(&timeline);
+  } else {
+    routes_.Set({.stream = stream.handle,
+                 .pool = RecordKey(stream),
+                 .timeline = &timeline,
+                 .trusted = streams_.IsTrusted(timeline)});
+  }
+  return &timeline;
+}
+
+}  // namespace blockyard::internal

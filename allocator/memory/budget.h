@@ -1,0 +1,68 @@
+#ifndef BLOCKYARD_ALLOCATOR_MEMORY_BUDGET_H_
+#define BLOCKYARD_ALLOCATOR_MEMORY_BUDGET_H_
+
+#include <algorithm>
+#include <cassert>
+#include <cstddef>
+#include <cstdint>
+
+#include "base/bytes.h"
+#include "stats/counters.h"
+
+namespace blockyard::internal {
+
+// Decides whether a heap may take more memory from the driver. Memory counts
+// from when a thread sets out to get it until the driver has it back.
+class Budget {
+ public:
+  // Counts bytes that a thread is getting, for as long as it lives.
+  class Promise {
+   public:
+    Promise(Budget& budget, size_t bytes) : budget_(budget), bytes_(bytes) {
+      assert(bytes <= budget.Room());
+      budget_.promised_bytes_ += bytes_;
+    }
+    Promise(const Promise&) = delete;
+    Promise& operator=(const Promise&) = delete;
+    ~Promise() { budget_.promised_bytes_ -= bytes_; }
+
+   private:
+    Budget& budget_;
+    const size_t bytes_;
+  };
+
+  // `reserved_bytes` counts what the heap holds, and must outlive this.
+  Budget(size_t total_bytes, const Gauge& reserved_bytes)
+      : total_bytes_(total_bytes), reserved_bytes_(reserved_bytes) {}
+
+  // SIZE_MAX means no limit.
+  size_t limit() const { return limit_; }
+  void set_limit(size_t bytes) { limit_ = bytes; }
+  // The most that the heap can ever hold.
+  size_t capacity() const { return std::min(limit_, total_bytes_); }
+  size_t promised_bytes() const { return promised_bytes_; }
+
+  size_t Room() const {
+    return Excess(capacity(), reserved_bytes_.current() + promised_bytes_);
+  }
+  // How far the heap is above a limit that has been lowered.
+  size_t Overdraft() const { return Excess(reserved_bytes_.current(), limit_); }
+
+  // The most that was in use at any miss since the cache was last emptied.
+  size_t high_water() const { return high_water_; }
+  void RaiseHighWater(size_t bytes) {
+    high_water_ = std::max(high_water_, bytes);
+  }
+  void ResetHighWater() { high_water_ = 0; }
+
+ private:
+  const size_t total_bytes_;
+  const Gauge& reserved_bytes_;
+  size_t limit_ = SIZE_MAX;
+  size_t promised_bytes_ = 0;
+  size_t high_water_ = 0;
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_MEMORY_BUDGET_H_

@@ -1,0 +1,33 @@
+#include "allocator/memory/memory_source.h"
+
+#include <utility>
+
+#include "allocator/blocks/block.h"
+#include "allocator/blocks/lane.h"
+#include "allocator/blocks/lane_set.h"
+#include "allocator/memory/announcer.h"
+#include "base/range.h"
+
+namespace blockyard::internal {
+
+Block* AdmitNewMemory(Block* fresh, const Request& request,
+                      Announcer& announcer, Announcer::Draft draft) noexcept {
+  Lane& lane = request.lane;
+  const Range range = fresh->range();
+  Block* merged = lane.Put(fresh, 0);
+  Block* block = LaneSet::TakeFit(lane, request.fit);
+  if (draft.empty()) return block;
+
+  Block* rest = block == merged ? block->right : merged;
+  const Range unused =
+      lane.HasFree(rest) ? Intersection(rest->range(), range) : Range();
+  if (unused.bytes > 0) {
+    Block* withheld = lane.TakeRange(rest, unused);
+    withheld->state = Block::State::kWithheld;
+    draft.front().announcement->withheld = withheld;
+  }
+  announcer.Post(std::move(draft));
+  return block;
+}
+
+}  // namespace blockyard::internal

@@ -1,0 +1,24 @@
+#ifndef BLOCKYARD_ALLOCATOR_MEMORY_NEW_PAGES_H_
+#define BLOCKYARD_ALLOCATOR_MEMORY_NEW_PAGES_H_
+
+#include <cstddef>
+#include <memory>
+
+#include "allocator/blocks/block.h"
+#include "allocator/memory/memory_context.h"
+#include "allocator/memory/memory_source.h"
+#include "allocator/memory/page_table.h"
+#include "allocator/memory/unlocked_action.h"
+
+namespace blockyard::internal {
+
+// The action that creates `bytes` of pages for a request, `page_bytes` each but
+// for the last, and maps them at the start of `gap`.
+std::unique_ptr<UnlockedAction> MapNewPages(MemoryContext& context,
+                                            PageTable& table, Request& request,
+                                            Block* gap, size_t bytes,
+                                            size_t page_bytes);
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_MEMORY_NEW_PAGES_H_

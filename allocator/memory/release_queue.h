@@ -1,0 +1,74 @@
+#ifndef BLOCKYARD_ALLOCATOR_MEMORY_RELEASE_QUEUE_H_
+#define BLOCKYARD_ALLOCATOR_MEMORY_RELEASE_QUEUE_H_
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "allocator/memory/announcer.h"
+#include "allocator/memory/scrap.h"
+#include "allocator/memory/unlocked_action.h"
+#include "stats/counters.h"
+#include "stream/capture_watch.h"
+#include "stream/counted_driver.h"
+
+namespace blockyard::internal {
+
+// Gives scrap back to the driver, outside the lock and after observers have
+// heard of it. Every call that adds scrap runs the queue's actions before it
+// returns. Scrap stays for a later call only if giving it back has failed, or
+// would ruin a capture.
+class ReleaseQueue {
+ public:
+  ReleaseQueue(int device, Counters& counters, Announcer& announcer,
+               CaptureWatch& captures)
+      : device_(device),
+        counters_(counters),
+        announcer_(announcer),
+        captures_(captures) {}
+
+  bool empty() const { return queue_.empty(); }
+  // Whether another call is giving memory back, and is sure to end by itself.
+  bool is_disposing() const { return disposals_ > 0; }
+  // The reserved bytes that are on their way out.
+  size_t leaving_bytes() const { return leaving_bytes_; }
+
+  Scrap& Add(Scrap scrap);
+  // For scrap that was made ahead of a step that cannot be undone.
+  void Add(std::list<Scrap>& scrap) noexcept;
+
+  // The next thing to tell or to give back; or null.
+  absl::StatusOr<std::unique_ptr<UnlockedAction>> Next();
+  // Gives everything back at once, and tells nobody. For a heap's destructor.
+  void DisposeOfAll(CountedDriver driver);
+
+  // Freeing a segment would ruin a capture on the heap's device, or for pinned
+  // memory on any device.
+  absl::StatusOr<bool> IsCaptureUnderWay() const {
+    return captures_.IsUnderWay(CaptureScope());
+  }
+
+ private:
+  class Disposal;
+
+  std::optional<int> CaptureScope() const;
+  void AnnounceNewScrap();
+  // Moves to `batch` what may be given back now.
+  absl::Status TakeReady(std::list<Scrap>& batch);
+  void TakeOffCounters(Scrap& scrap);
+
+  const int device_;
+  Counters& counters_;
+  Announcer& announcer_;
+  CaptureWatch& captures_;
+  std::list<Scrap> queue_;  // Oldest first.
+  size_t leaving_bytes_ = 0;
+  int disposals_ = 0;
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_MEMORY_RELEASE_QUEUE_H_

@@ -1,0 +1,85 @@
+#ifndef BLOCKYARD_ALLOCATOR_POOLS_POOL_H_
+#define BLOCKYARD_ALLOCATOR_POOLS_POOL_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "allocator/blocks/lane_set.h"
+#include "allocator/memory/memory_context.h"
+#include "allocator/memory/memory_source.h"
+#include "allocator/types.h"
+#include "base/ids.h"
+#include "stream/fences.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+// The small or the large blocks of one pool, and the memory under them.
+struct Arena {
+  LaneSet lanes;
+  std::unique_ptr<MemorySource> source;
+};
+
+// Two arenas over one backing, and where they are in their life. A heap's pools
+// share its budget and counters.
+class Pool {
+ public:
+  // docs/architecture.md shows how a pool passes from state to state.
+  enum class State : uint8_t {
+    kOpen,      // Its idle memory may move, or go back to the driver.
+    kLocked,    // The caller has asked that all its memory stay where it is.
+    kCaptured,  // It has served a capture, so a graph may use any of it.
+    kDraining,  // It is released, but a launch of its graphs may still run.
+    kReleased,  // It takes no more requests, and goes with its last memory.
+  };
+
+  // `graph` is set if the pool is made for one capture, and ends with its
+  // graph.
+  Pool(MemoryContext& memory, PoolId id, Backing backing,
+       const PoolOptions& options, Timeline* graph = nullptr);
+
+  PoolId id() const { return small_.lanes.idle().pool(); }
+  Backing backing() const { return small_.lanes.idle().backing(); }
+  bool was_locked() const { return was_locked_; }
+  Timeline* graph() const { return graph_; }
+  Arena& arena(SizeKind kind) { return kind == kSmall ? small_ : large_; }
+  const Arena& arena(SizeKind kind) const {
+    return kind == kSmall ? small_ : large_;
+  }
+  bool empty() const {
+    return small_.source->empty() && large_.source->empty();
+  }
+
+  State state() const { return state_; }
+  bool is_released() const {
+    return state_ == State::kDraining || state_ == State::kReleased;
+  }
+  // No event says when a graph has finished with a block, so the blocks of such
+  // a pool never pass to another stream.
+  bool graphs_may_use() const {
+    return state_ == State::kCaptured || state_ == State::kDraining;
+  }
+  // Whether its pages must stay where they are, and all its memory with it.
+  bool keeps_memory() const {
+    return state_ == State::kLocked || graphs_may_use();
+  }
+
+  // These two require that the pool is not released.
+  void NoteCapture();
+  void Release(Tick now);
+  // Moves on to any state that has become due. All work on the device is known
+  // to have passed `waited_at`.
+  void Update(Fences& fences, Tick waited_at);
+
+ private:
+  Arena small_;
+  Arena large_;
+  const bool was_locked_;
+  Timeline* const graph_;
+  State state_;
+  Tick released_at_ = 0;
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_POOLS_POOL_H_

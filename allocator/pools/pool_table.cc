@@ -1,0 +1,161 @@
+#include "allocator/pools/pool_table.h"
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "allocator/blocks/block.h"
+#include "allocator/blocks/lane.h"
+#include "allocator/memory/memory_context.h"
+#include "allocator/pools/pool.h"
+#include "allocator/reuse/horizons.h"
+#include "allocator/types.h"
+#include "base/format.h"
+#include "base/ids.h"
+#include "base/status_macros.h"
+#include "stream/fences.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+PoolTable::PoolTable(MemoryContext& memory, Fences& fences,
+                     const Horizons& horizons, std::optional<Backing> backing)
+    : memory_(memory),
+      fences_(fences),
+      horizons_(horizons),
+      legacy_is_default_(backing.has_value()) {
+  Add(kDefaultPool,
+      memory.is_host() ? Backing::kSegments
+                       : Supported(backing.value_or(Backing::kPages)),
+      {});
+}
+
+absl::StatusOr<Pool*> PoolTable::Find(PoolId id) {
+  if (id == kLegacyPool && legacy_is_default_) id = kDefaultPool;
+  const auto found = pools_.find(id);
+  if (found != pools_.end() && !found->second->is_released())
+    return found->second.get();
+  if (id == kLegacyPool) return &Add(id, Backing::kSegments, {});
+  return absl::InvalidArgumentError(
+      id <= last_id_
+          ? SafeFormat("pool %d of device %d has been released", id,
+                       memory_.device)
+          : SafeFormat("device %d has no pool %d", memory_.device, id));
+}
+
+Pool& PoolTable::ForGraph(Timeline& graph, Backing backing) {
+  for (auto item = pools_.rbegin(); item != pools_.rend(); ++item) {
+    Pool& pool = *item->second;
+    if (pool.graph() == &graph && pool.backing() == backing &&
+        !pool.is_released())
+      return pool;
+  }
+  return Add(++last_id_, backing, {}, &graph);
+}
+
+absl::StatusOr<PoolId> PoolTable::Create(const PoolOptions& options) {
+  if (static_cast<bool>(options.allocate) !=
+      static_cast<bool>(options.deallocate)) {
+    return absl::InvalidArgumentError(
+        "a pool needs both `allocate` and `deallocate`, or neither");
+  }
+  if (options.allocate && options.backing == Backing::kPages) {
+    return absl::InvalidArgumentError(
+        "a pool with its own `allocate` holds segments, not pages");
+  }
+  const Backing backing = options.allocate
+                              ? Backing::kSegments
+                              : Supported(options.backing.value_or(
+                                    pools_.at(kDefaultPool)->backing()));
+  return Add(++last_id_, backing, options).id();
+}
+
+absl::Status PoolTable::Release(PoolId id, bool may_delete) {
+  if (id <= kLegacyPool) {
+    return absl::InvalidArgumentError(
+        SafeFormat("pool %d is built in and cannot be released", id));
+  }
+  BLOCKYARD_ASSIGN_OR_RETURN(Pool * pool, Find(id));
+  if (pool->graph() != nullptr) {
+    return absl::InvalidArgumentError(
+        SafeFormat("pool %d is released with its graph", id));
+  }
+  pool->Release(fences_.NextTick());
+  if (may_delete && pool->empty()) pools_.erase(id);
+  return absl::OkStatus();
+}
+
+void PoolTable::Prune() {
+  std::erase_if(pools_, [](const auto& item) {
+    return item.second->is_released() && item.second->empty();
+  });
+}
+
+size_t PoolTable::ReleaseIdle(size_t bytes, const Arena* except) {
+  std::optional<bool> capturing;
+  size_t total = 0;
+  // The newest go first, so that the default pool keeps its cache longest.
+  for (auto item = pools_.rbegin(); item != pools_.rend(); ++item) {
+    Pool& pool = *item->second;
+    pool.Update(fences_, horizons_.waited_at());
+    for (const SizeKind kind : kSizeKinds) {
+      Arena& arena = pool.arena(kind);
+      if (total >= bytes) return total;
+      if (pool.keeps_memory() || arena.source->empty() || &arena == except)
+        continue;
+      if (arena.source->traits().release_stalls) {
+        // The release queue asks again, and reports any error.
+        if (!capturing.has_value())
+          capturing = memory_.releases.IsCaptureUnderWay().value_or(false);
+        if (*capturing) continue;
+      }
+      arena.lanes.Sweep(nullptr, horizons_);
+      total += arena.source->ReleaseIdle(bytes - total);
+    }
+  }
+  return total;
+}
+
+bool PoolTable::WaitWouldHelp() {
+  bool helps = false;
+  ForEachArena([&](const Pool& pool, const Arena& arena) {
+    helps = helps || pool.state() == Pool::State::kDraining;
+    if (helps || pool.graphs_may_use()) return;
+    for (const Lane* lane : arena.lanes.stocked()) {
+      lane->lists().ForEach(0, [&](const Block* block) {
+        helps = helps || horizons_.WaitWouldHelp(*block);
+      });
+    }
+  });
+  return helps;
+}
+
+void PoolTable::ForEach(absl::FunctionRef<void(Pool&)> visit) const {
+  for (const auto& [id, pool] : pools_) visit(*pool);
+}
+
+void PoolTable::ForEachArena(
+    absl::FunctionRef<void(Pool&, Arena&)> visit) const {
+  for (const auto& [id, pool] : pools_) {
+    for (const SizeKind kind : kSizeKinds) visit(*pool, pool->arena(kind));
+  }
+}
+
+Backing PoolTable::Supported(Backing backing) {
+  if (backing == Backing::kSegments || memory_.info.page_granularity > 0)
+    return backing;
+  memory_.counters.pages_unavailable = 1;
+  return Backing::kSegments;
+}
+
+Pool& PoolTable::Add(PoolId id, Backing backing, const PoolOptions& options,
+                     Timeline* graph) {
+  auto pool = std::make_unique<Pool>(memory_, id, backing, options, graph);
+  return *pools_.emplace(id, std::move(pool)).first->second;
+}
+
+}  // namespace blockyard::internal

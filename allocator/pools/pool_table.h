@@ -1,0 +1,69 @@
+#ifndef BLOCKYARD_ALLOCATOR_POOLS_POOL_TABLE_H_
+#define BLOCKYARD_ALLOCATOR_POOLS_POOL_TABLE_H_
+
+#include <cstddef>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "allocator/blocks/lane.h"
+#include "allocator/memory/memory_context.h"
+#include "allocator/pools/pool.h"
+#include "allocator/reuse/horizons.h"
+#include "allocator/types.h"
+#include "base/ids.h"
+#include "stream/fences.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+// The pools of one heap, and what is done to all their memory at once.
+class PoolTable {
+ public:
+  // `backing` is the option of that name.
+  PoolTable(MemoryContext& memory, Fences& fences, const Horizons& horizons,
+            std::optional<Backing> backing);
+
+  // A pool that takes requests.
+  absl::StatusOr<Pool*> Find(PoolId id);
+  Pool& Of(const Lane& lane) const { return *pools_.at(lane.pool()); }
+  Arena& ArenaOf(const Lane& lane) const { return Of(lane).arena(lane.kind()); }
+  // The pool that serves a capture for which the caller has named none.
+  Pool& ForGraph(Timeline& graph, Backing backing);
+
+  absl::StatusOr<PoolId> Create(const PoolOptions& options);
+  // `may_delete` says that no other call holds a pointer to the pool.
+  absl::Status Release(PoolId id, bool may_delete);
+  // Deletes the released pools that have no memory left.
+  void Prune();
+
+  // Makes scrap of at least `bytes` of idle memory if it can, but none of that
+  // of `except`. Returns how much. The thread must be in relaxed capture mode.
+  size_t ReleaseIdle(size_t bytes, const Arena* except);
+  // Whether a device-wide wait would make any more of their memory idle.
+  bool WaitWouldHelp();
+
+  // These two visit the pools in the order of their ids.
+  void ForEach(absl::FunctionRef<void(Pool&)> visit) const;
+  void ForEachArena(absl::FunctionRef<void(Pool&, Arena&)> visit) const;
+
+ private:
+  // Pages become segments on a device without virtual memory.
+  Backing Supported(Backing backing);
+  Pool& Add(PoolId id, Backing backing, const PoolOptions& options,
+            Timeline* graph = nullptr);
+
+  MemoryContext& memory_;
+  Fences& fences_;
+  const Horizons& horizons_;
+  const bool legacy_is_default_;
+  std::map<PoolId, std::unique_ptr<Pool>> pools_;
+  PoolId last_id_ = kLegacyPool;
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_POOLS_POOL_TABLE_H_

@@ -1,0 +1,61 @@
+#ifndef BLOCKYARD_ALLOCATOR_REUSE_BORROWER_H_
+#define BLOCKYARD_ALLOCATOR_REUSE_BORROWER_H_
+
+#include <cstddef>
+#include <unordered_map>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "allocator/blocks/block.h"
+#include "allocator/blocks/lane.h"
+#include "allocator/blocks/lane_set.h"
+#include "allocator/memory/memory_context.h"
+#include "allocator/memory/memory_source.h"
+#include "allocator/memory/unlocked_action.h"
+#include "allocator/reuse/horizons.h"
+#include "allocator/reuse/pending_blocks.h"
+#include "stream/fences.h"
+#include "stream/launch_hazard.h"
+#include "stream/timeline.h"
+
+namespace blockyard::internal {
+
+// Gets one request the blocks that queued work still uses. It makes the
+// request's stream wait for that work, so the host runs on. If there is a
+// LaunchHazard, the host waits instead.
+class Borrower {
+ public:
+  Borrower(MemoryContext& memory, Fences& fences, const Horizons& horizons,
+           PendingBlocks& pending, const LaunchHazard& hazard)
+      : memory_(memory),
+        fences_(fences),
+        horizons_(horizons),
+        pending_(pending),
+        hazard_(hazard) {}
+
+  // Moves some more of the arena's busy blocks to the request's lane. With
+  // `whole_only`, it takes just a block that can serve the request by itself.
+  // Requires that no graph may use the arena's blocks.
+  absl::StatusOr<Answer> Borrow(const Request& request, LaneSet& lanes,
+                                bool whole_only);
+
+ private:
+  bool MayQueueWaits(const Lane& lane) const;
+  std::vector<Block*> Candidates(const Request& request, const LaneSet& lanes);
+  absl::Status Adopt(Block* block, Lane& lane);
+
+  MemoryContext& memory_;
+  Fences& fences_;
+  const Horizons& horizons_;
+  PendingBlocks& pending_;
+  const LaunchHazard& hazard_;
+  // How many blocks to take next. It doubles, which keeps the rounds few.
+  size_t batch_ = 1;
+  // The latest free of each stream that the request has been made to wait for.
+  std::unordered_map<const Timeline*, Tick> awaited_;
+};
+
+}  // namespace blockyard::internal
+
+#endif  // BLOCKYARD_ALLOCATOR_REUSE_BORROWER_H_
