@@ -31,10 +31,6 @@ class Gauge {
       level.peak = level.current;
     if (ABSL_PREDICT_FALSE(current() > peak_)) peak_ = current();
   }
-  // A Remove and then an Add.
-  void Replace(SizeKind kind, uint64_t amount) {
-    levels_[kind].added += amount;
-  }
   void Remove(SizeKind kind, uint64_t amount) {
     levels_[kind].current -= amount;
   }

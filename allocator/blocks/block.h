@@ -26,7 +26,6 @@ struct Block {
     kSpare,      // An unused record, which stands for no addresses.
     kLive,       // A caller has it.
     kFreeing,    // Still live, while observers are told of its free.
-    kJustFreed,  // Freed, but still counted as live; see BlockCache.
     kPending,    // Freed, but waiting for the streams in `uses`.
     kFree,       // On the free lists of `lane`.
     kWithheld,   // Unused, but kept off the lists while the lock is dropped.
@@ -39,10 +38,6 @@ struct Block {
   Address end() const { return address + bytes; }
   void AddUse(Timeline* use) {
     if (std::ranges::find(uses, use) == uses.end()) uses.push_back(use);
-  }
-  bool has_free_neighbour() const {
-    return (left != nullptr && left->state == State::kFree) ||
-           (right != nullptr && right->state == State::kFree);
   }
   bool is_mapped() const {
     return state != State::kGap && state != State::kInTransit;

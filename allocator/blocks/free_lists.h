@@ -50,13 +50,6 @@ class FreeLists {
     if (word == 0) words_in_use_ &= ~Bit(size_class / 64);
   }
 
-  // Call after changing the size of a listed block.
-  void Reclassify(Block* block) {
-    if (ClassOf(block->bytes) == block->size_class) return;
-    Remove(block);
-    Insert(block);
-  }
-
   // A block of at least `bytes`, and of about the least such size; or null. It
   // may overlook one in the class of `bytes` itself.
   Block* FindQuickly(size_t bytes) const {

@@ -1,7 +1,6 @@
 #ifndef BLOCKYARD_ALLOCATOR_BLOCKS_LANE_H_
 #define BLOCKYARD_ALLOCATOR_BLOCKS_LANE_H_
 
-#include <algorithm>
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
@@ -116,25 +115,6 @@ class Lane {
       stocked_->push_back(this);
     }
     return block;
-  }
-
-  // Whether a request for `bytes` would be served from the free block after
-  // `block`, so that Recut may stand in for a Put and a Take.
-  bool MayRecut(const Block& block, size_t bytes) const {
-    const Block* rest = block.right;
-    return kind_ == kSmall && block.lane == this && rest != nullptr &&
-           rest == lists_.FindQuickly(bytes) && rest->bytes > bytes;
-  }
-  // Moves the border between `block` and the free block after it.
-  void Recut(Block& block, size_t bytes, Tick freed_at) {
-    Block& rest = *block.right;
-    rest.bytes = block.bytes + rest.bytes - bytes;
-    block.bytes = bytes;
-    rest.address = block.end();
-    rest.freed_at = freed_at;
-    rest.idle_head = 0;
-    rest.idle_tail = std::min(rest.idle_tail, rest.bytes);
-    lists_.Reclassify(&rest);
   }
 
   bool HasFree(const Block* block) const {

@@ -12,6 +12,7 @@
 #include "allocator/heap/route_table.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/reuse/pending_blocks.h"
+#include "allocator/reuse/return_block.h"
 #include "allocator/types.h"
 #include "base/bytes.h"
 #include "base/ids.h"
@@ -25,10 +26,6 @@ namespace blockyard::internal {
 // The hit path: hands out blocks from a stream's lane, takes them back, and
 // counts them. Each Try method that fails has changed nothing that a caller can
 // see, and leaves the call to the slow path.
-//
-// The last plain free is left half done, since a request for the same size
-// often comes next, as for a temporary in a loop. Call FinishFree before
-// looking at blocks or counters in any other way.
 class BlockCache {
  public:
   // `red_zone` bytes stay unused after each block, so that a checker sees an
@@ -46,7 +43,7 @@ class BlockCache {
   size_t Rounded(size_t bytes) const {
     return RoundUp(bytes + red_zone_, kAlignment);
   }
-  // Blocks from this size up are left to the slow path, which may keep them
+  // Segments from this size up are left to the slow path, which may keep them
   // whole.
   void set_max_split_size(size_t bytes) { max_split_size_ = bytes; }
 
@@ -56,12 +53,13 @@ class BlockCache {
     const Route& route = routes_.Find(stream, pool);
     Lane* lane = route.lanes[KindOf(bytes + red_zone_)];
     if (lane == nullptr || !IsCurrent(route)) return nullptr;
-    Block* block = just_freed_;
-    if (block == nullptr || block->lane != lane ||
-        block->requested_bytes != bytes) {
-      return TakeFromLists(*lane, bytes);
+    const size_t rounded = Rounded(bytes);
+    Block* block = lane->Find(rounded);
+    if (block == nullptr || (block->bytes >= max_split_size_ &&
+                             lane->backing() == Backing::kSegments)) {
+      return nullptr;
     }
-    Revive(*block);
+    HandOut(block->lane->Take(block, rounded), *lane, bytes);
     return block;
   }
 
@@ -75,38 +73,37 @@ class BlockCache {
     return route.timeline->stream;
   }
 
-  // Requires a live block.
-  void Free(Block* block) noexcept {
-    assert(block->is_live());
-    if (just_freed_ != nullptr) ListJustFreed();
-    if (ABSL_PREDICT_FALSE(block->view != nullptr || !block->uses.empty())) {
-      FreeNow(block);
-      return;
-    }
-    block->state = Block::State::kJustFreed;
-    just_freed_ = block;
-    // Handing out a large block again from amid free memory would spoil
-    // placement, unless the lists have only just chosen it.
-    if (block != just_taken_ && block->lane->kind() == kLarge &&
-        block->has_free_neighbour()) {
-      ListJustFreed();
-    }
-  }
-
-  void FinishFree() {
-    if (just_freed_ != nullptr) ListJustFreed();
-    just_taken_ = nullptr;
-  }
-
   // Makes a block that is on no list live.
   void HandOut(Block* block, Lane& lane, size_t requested_bytes) {
     assert(0 < requested_bytes && requested_bytes <= block->bytes);
+    const SizeKind kind = lane.kind();
     block->lane = &lane;
-    Count(*block, requested_bytes);
-    memory_.addresses.Set(block->address, lane.kind(), block);
+    block->state = Block::State::kLive;
+    block->requested_bytes = requested_bytes;
+    block->id = memory_.blocks.NextId();
+    Counters& counters = memory_.counters;
+    counters.blocks.Add(kind, 1);
+    counters.requested_bytes.Add(kind, requested_bytes);
+    counters.allocated_bytes.Add(kind, block->bytes);
+    counters.active_bytes.Add(kind, block->bytes);
+    memory_.addresses.Set(block->address, kind, block);
   }
-  // Frees a live block in full, so that it is pending or on its lane.
-  void FreeNow(Block* block) noexcept;
+
+  // Makes a live block pending, or gives it to its lane.
+  void Free(Block* block) noexcept {
+    assert(block->is_live());
+    const SizeKind kind = block->lane->kind();
+    Counters& counters = memory_.counters;
+    counters.blocks.Remove(kind, 1);
+    counters.requested_bytes.Remove(kind, block->requested_bytes);
+    counters.allocated_bytes.Remove(kind, block->bytes);
+    memory_.addresses.Set(block->address, kind, nullptr);
+    if (ABSL_PREDICT_TRUE(block->uses.empty())) {
+      ReturnBlock(block, fences_.NextTick(), memory_);
+    } else {
+      pending_.Add(block);
+    }
+  }
 
  private:
   // Whether the route's handle still stands for the same stream, outside a
@@ -116,45 +113,6 @@ class BlockCache {
            streams_.Confirm(*route.timeline);
   }
 
-  // Hands out `just_freed_` again. No level has moved, only the totals.
-  void Revive(Block& block) {
-    const SizeKind kind = block.lane->kind();
-    just_freed_ = nullptr;
-    block.state = Block::State::kLive;
-    block.id = memory_.blocks.NextId();
-    Counters& counters = memory_.counters;
-    counters.blocks.Replace(kind, 1);
-    counters.requested_bytes.Replace(kind, block.requested_bytes);
-    counters.allocated_bytes.Replace(kind, block.bytes);
-    counters.active_bytes.Replace(kind, block.bytes);
-  }
-
-  void Count(Block& block, size_t requested_bytes) {
-    const SizeKind kind = block.lane->kind();
-    block.state = Block::State::kLive;
-    block.requested_bytes = requested_bytes;
-    block.id = memory_.blocks.NextId();
-    Counters& counters = memory_.counters;
-    counters.blocks.Add(kind, 1);
-    counters.requested_bytes.Add(kind, requested_bytes);
-    counters.allocated_bytes.Add(kind, block.bytes);
-    counters.active_bytes.Add(kind, block.bytes);
-  }
-  // The block stays active until it reaches a lane.
-  void Uncount(const Block& block) {
-    const SizeKind kind = block.lane->kind();
-    Counters& counters = memory_.counters;
-    counters.blocks.Remove(kind, 1);
-    counters.requested_bytes.Remove(kind, block.requested_bytes);
-    counters.allocated_bytes.Remove(kind, block.bytes);
-  }
-
-  Block* TakeFromLists(Lane& lane, size_t bytes);
-  void ListJustFreed() noexcept;
-
-  Block* just_freed_ = nullptr;
-  // The last block off the lists, until they change. It is only a hint.
-  const Block* just_taken_ = nullptr;
   const size_t red_zone_;
   size_t max_split_size_ = SIZE_MAX;
   RouteTable routes_;

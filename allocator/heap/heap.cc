@@ -15,7 +15,6 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
-#include "allocator/heap/heap_parts.h"
 #include "allocator/heap/heap_services.h"
 #include "allocator/heap/invariants.h"
 #include "allocator/heap/miss.h"
@@ -109,18 +108,17 @@ absl::StatusOr<BlockInfo> Heap::Allocate(size_t bytes, StreamRef stream,
   assert(bytes - 1 < kMaxRequestBytes);
   services_.launch_hazard.NoteThread();
   const ScopedLock lock(lock_);
-  HeapParts& parts = Parts();
   PruneIfDue();
-  const size_t rounded = parts.cache.Rounded(bytes);
+  const size_t rounded = parts_.cache.Rounded(bytes);
   BLOCKYARD_ASSIGN_OR_RETURN(
       const Router::Target target,
-      parts.router.FindTarget(stream, pool, KindOf(rounded)));
+      parts_.router.FindTarget(stream, pool, KindOf(rounded)));
   // Observers hear of new memory before they hear of the block in it.
   const absl::Cleanup flush = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     FlushQuietly();
   };
   BLOCKYARD_ASSIGN_OR_RETURN(
-      Block * block, Serve(Miss(parts, services_, target, rounded, stream)));
+      Block * block, Serve(Miss(parts_, services_, target, rounded, stream)));
   return HandOut(block, target, bytes);
 }
 
@@ -147,7 +145,7 @@ absl::StatusOr<Block*> Heap::Perform(UnlockedAction& action) {
   }
   lock_.lock();
   --unlocked_calls_;
-  Parts().memory.counters.driver_calls += driver_calls;
+  parts_.memory.counters.driver_calls += driver_calls;
   if (thrown != nullptr) std::rethrow_exception(thrown);
   return action.Commit(std::move(result));
 }
@@ -173,23 +171,20 @@ void Heap::FlushQuietly() noexcept {
 absl::Status Heap::EmptyCache() {
   const RelaxedCaptureScope relaxed(driver_);
   const ScopedLock lock(lock_);
-  HeapParts& parts = Parts();
-  parts.pending.Collect();
-  parts.pools.ReleaseIdle(SIZE_MAX, nullptr);
+  parts_.pending.Collect();
+  parts_.pools.ReleaseIdle(SIZE_MAX, nullptr);
   absl::Status status;
-  if (parts.pending.WaitWouldHelp() || parts.pools.WaitWouldHelp()) {
+  if (parts_.pending.WaitWouldHelp() || parts_.pools.WaitWouldHelp()) {
     bool completed = false;
-    DeviceWait wait(parts.horizons, parts.fences, services_.captures,
-                    parts.memory.counters, completed);
+    DeviceWait wait(parts_.horizons, parts_.fences, services_.captures,
+                    parts_.memory.counters, completed);
     status = Perform(wait).status();
   }
   // Even with no wait, work may have ended since the first look.
-  parts.pending.Collect();
-  parts.pools.ReleaseIdle(SIZE_MAX, nullptr);
-  parts.pools.ForEachArena([&parts](const Pool& pool, Arena& arena) {
-    if (!pool.keeps_memory()) arena.source->DropUnusedViews(parts.horizons);
-  });
-  parts.memory.budget.ResetHighWater();
+  parts_.pending.Collect();
+  parts_.pools.ReleaseIdle(SIZE_MAX, nullptr);
+  parts_.pools.DropUnusedViews();
+  parts_.memory.budget.ResetHighWater();
   status.Update(Flush());
   if (unlocked_calls_ == 0) pruner_.Prune();
   return status;
@@ -215,24 +210,22 @@ BlockInfo Heap::HandOut(Block* block, const Router::Target& target,
 absl::StatusOr<BlockInfo> Heap::Claim(Range range, StreamRef stream,
                                       PoolId pool) {
   const ScopedLock lock(lock_);
-  HeapParts& parts = Parts();
   BLOCKYARD_ASSIGN_OR_RETURN(
       const Router::Target target,
-      parts.router.FindTarget(stream, pool, KindOf(range.bytes)));
+      parts_.router.FindTarget(stream, pool, KindOf(range.bytes)));
   BLOCKYARD_ASSIGN_OR_RETURN(
       Block * block,
       ClaimRange(range.begin, range.bytes, *target.pool, *target.lane,
-                 parts.pending, parts.memory.blocks));
+                 parts_.pending, parts_.memory.blocks));
   return HandOut(block, target, range.bytes);
 }
 
 absl::Status Heap::RecordStream(Block* block, Address address,
                                 StreamRef stream) {
   const ScopedLock lock(lock_);
-  HeapParts& parts = Parts();
   if (!IsLiveAround(*block, address)) return NotLiveError(address);
   PruneIfDue();
-  return parts.router.Record(*block, stream).status();
+  return parts_.router.Record(*block, stream).status();
 }
 
 absl::Status Heap::BeginFree(Block* block, Address address,
@@ -240,10 +233,9 @@ absl::Status Heap::BeginFree(Block* block, Address address,
   const ScopedLock lock(lock_);
   if (!MayFree(*block, address)) return NotLiveError(address);
   if (stream.has_value()) {
-    HeapParts& parts = Parts();
     PruneIfDue();
     BLOCKYARD_ASSIGN_OR_RETURN(free.stream,
-                               parts.router.Record(*block, *stream));
+                               parts_.router.Record(*block, *stream));
   }
   block->state = Block::State::kFreeing;
   free.block = block;
@@ -254,20 +246,17 @@ absl::Status Heap::BeginFree(Block* block, Address address,
 void Heap::EndFree(const BegunFree& free) noexcept {
   const ScopedLock lock(lock_);
   assert(free.block->state == Block::State::kFreeing);
-  if (free.stream == nullptr) {
-    parts_.cache.Free(free.block);
-    return;
+  // The handle of a stream to free on is at hand, so leave an event behind the
+  // block's work. A mark says nothing of the other streams that a handover may
+  // wait for.
+  Timeline* stream = free.stream;
+  if (stream != nullptr && stream->is_anonymous() &&
+      !parts_.horizons.waits_for_all_streams()) {
+    absl::c_replace(free.block->uses, stream, parts_.streams.Mark(*stream));
   }
-  // The stream's handle is at hand, so leave an event behind the block's work.
-  // A mark says nothing of the other streams that a handover may wait for.
-  HeapParts& parts = Parts();
-  if (free.stream->is_anonymous() && !parts.horizons.waits_for_all_streams()) {
-    absl::c_replace(free.block->uses, free.stream,
-                    parts.streams.Mark(*free.stream));
-  }
-  parts.cache.FreeNow(free.block);
-  if (free.stream->kind == Timeline::Kind::kForeign)
-    parts.fences.FenceNow(*free.stream);
+  parts_.cache.Free(free.block);
+  if (stream != nullptr && stream->kind == Timeline::Kind::kForeign)
+    parts_.fences.FenceNow(*stream);
 }
 
 std::optional<BlockInfo> Heap::InfoOf(const Block* block, Address address) {
@@ -308,16 +297,15 @@ bool Heap::Maps(Range range) {
 
 void Heap::Configure(const Options& options) {
   const ScopedLock lock(lock_);
-  HeapParts& parts = Parts();
   // A limit from SetLimit holds until the option changes.
-  if (LimitOf(options, device_) != LimitOf(parts.options, device_)) {
-    parts.memory.budget.set_limit(
-        LimitOf(options, device_).Resolve(parts.memory.info.total_bytes));
+  if (LimitOf(options, device_) != LimitOf(parts_.options, device_)) {
+    parts_.memory.budget.set_limit(
+        LimitOf(options, device_).Resolve(parts_.memory.info.total_bytes));
   }
-  parts.options = options;
-  parts.horizons.set_handover(options.handover);
+  parts_.options = options;
+  parts_.horizons.set_handover(options.handover);
   if (device_ != kHostDevice)
-    parts.cache.set_max_split_size(options.max_split_size);
+    parts_.cache.set_max_split_size(options.max_split_size);
 }
 
 void Heap::SetLimit(size_t bytes) {
@@ -339,36 +327,35 @@ absl::Status Heap::SetPageAccess(int accessor, bool allowed) {
 
 absl::StatusOr<PoolId> Heap::CreatePool(const PoolOptions& options) {
   const ScopedLock lock(lock_);
-  return Parts().pools.Create(options);
+  return parts_.pools.Create(options);
 }
 
 absl::Status Heap::ReleasePool(PoolId id) {
   const ScopedLock lock(lock_);
-  HeapParts& parts = Parts();
-  parts.cache.routes().Clear();
-  return parts.pools.Release(id, /*may_delete=*/unlocked_calls_ == 0);
+  parts_.cache.routes().Clear();
+  return parts_.pools.Release(id, /*may_delete=*/unlocked_calls_ == 0);
 }
 
 // Reports.
 
 Counters Heap::Stats() {
   const ScopedLock lock(lock_);
-  return ReadCounters(Parts());
+  return ReadCounters(parts_);
 }
 
 void Heap::ResetPeaks() {
   const ScopedLock lock(lock_);
-  Parts().memory.counters.ResetPeaks();
+  parts_.memory.counters.ResetPeaks();
 }
 
 void Heap::ResetTotals() {
   const ScopedLock lock(lock_);
-  Parts().memory.counters.ResetTotals();
+  parts_.memory.counters.ResetTotals();
 }
 
 DeviceSnapshot Heap::TakeSnapshot() {
   const ScopedLock lock(lock_);
-  return ReadSnapshot(Parts());
+  return ReadSnapshot(parts_);
 }
 
 absl::Status Heap::CheckInvariants() {
@@ -381,11 +368,10 @@ absl::Status Heap::ReportOutOfMemory(size_t bytes, const absl::Status& cause) {
   Shortage shortage;
   {
     const ScopedLock lock(lock_);
-    HeapParts& parts = Parts();
-    ++parts.memory.counters.failures;
-    shortage = ReadShortage(parts, bytes);
+    ++parts_.memory.counters.failures;
+    shortage = ReadShortage(parts_, bytes);
     shortage.capturing =
-        parts.memory.releases.IsCaptureUnderWay().value_or(false);
+        parts_.memory.releases.IsCaptureUnderWay().value_or(false);
   }
   shortage.cause = std::string(cause.message());
   if (device_ != kHostDevice) {
@@ -399,28 +385,27 @@ absl::Status Heap::ReportOutOfMemory(size_t bytes, const absl::Status& cause) {
 
 void Heap::DeclareStream(const KnownStream& known) {
   const ScopedLock lock(lock_);
-  HeapParts& parts = Parts();
-  parts.cache.routes().Remove(known.stream.handle);
+  parts_.cache.routes().Remove(known.stream.handle);
   // The heaps of other devices learn of the stream when they meet it.
-  if (known.stream.device == device_ || parts.streams.IsKnown(known.stream))
-    parts.streams.Declare(known);
+  if (known.stream.device == device_ || parts_.streams.IsKnown(known.stream))
+    parts_.streams.Declare(known);
 }
 
 void Heap::RetireStream(StreamRef stream) {
   const ScopedLock lock(lock_);
-  Parts().cache.routes().Remove(stream.handle);
+  parts_.cache.routes().Remove(stream.handle);
   parts_.streams.Retire(stream);
 }
 
 void Heap::DestroyStream(StreamRef stream) {
   const ScopedLock lock(lock_);
-  Parts().cache.routes().Remove(stream.handle);
+  parts_.cache.routes().Remove(stream.handle);
   parts_.streams.Destroy(stream);
 }
 
 void Heap::FenceStream(StreamRef stream) {
   const ScopedLock lock(lock_);
-  Parts().streams.FenceIfForeign(stream);
+  parts_.streams.FenceIfForeign(stream);
 }
 
 void Heap::DropRoutes() {

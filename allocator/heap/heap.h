@@ -154,12 +154,6 @@ class Heap {
     event.backing = block.lane->backing();
   }
 
-  // The parts as every call but a hit must see them, with no half-done free.
-  HeapParts& Parts() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
-    parts_.cache.FinishFree();
-    return parts_;
-  }
-
   // Runs `action` without the lock, and then commits it.
   absl::StatusOr<Block*> Perform(UnlockedAction& action)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);

@@ -28,11 +28,6 @@ namespace {
 
 using State = Block::State;
 
-// A block whose free is half done is still counted, and can still be found.
-bool CountsAsLive(const Block& block) {
-  return block.is_live() || block.state == State::kJustFreed;
-}
-
 // Walks over the arenas, and sums up what the counters should say.
 class Audit {
  public:
@@ -143,7 +138,7 @@ class Audit {
       pending_bytes_ += block.bytes;
       return absl::OkStatus();
     }
-    BLOCKYARD_REQUIRE(CountsAsLive(block));
+    BLOCKYARD_REQUIRE(block.is_live());
     BLOCKYARD_REQUIRE(block.requested_bytes - 1 < block.bytes);
     BLOCKYARD_REQUIRE(parts_.memory.addresses.Find(block.address) == &block);
     ++live_blocks_;

@@ -120,6 +120,12 @@ size_t PoolTable::ReleaseIdle(size_t bytes, const Arena* except) {
   return total;
 }
 
+void PoolTable::DropUnusedViews() {
+  ForEachArena([this](const Pool& pool, Arena& arena) {
+    if (!pool.keeps_memory()) arena.source->DropUnusedViews(horizons_);
+  });
+}
+
 bool PoolTable::WaitWouldHelp() {
   bool helps = false;
   ForEachArena([&](const Pool& pool, const Arena& arena) {

@@ -43,6 +43,8 @@ class PoolTable {
   // Makes scrap of at least `bytes` of idle memory if it can, but none of that
   // of `except`. Returns how much. The thread must be in relaxed capture mode.
   size_t ReleaseIdle(size_t bytes, const Arena* except);
+  // Makes scrap of the views that no work uses any more, on the same condition.
+  void DropUnusedViews();
   // Whether a device-wide wait would make any more of their memory idle.
   bool WaitWouldHelp();
 

@@ -34,6 +34,7 @@ Tick TickAfterUses(const Block& block) {
 
 void PendingBlocks::Add(Block* block) noexcept {
   assert(!block->uses.empty());
+  block->freed_at = fences_.NextTick();
   for (Timeline* use : block->uses) fences_.Want(*use, block->freed_at);
   block->state = Block::State::kPending;
   block->waits = static_cast<uint32_t>(block->uses.size());

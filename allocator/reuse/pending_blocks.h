@@ -20,7 +20,7 @@ class PendingBlocks {
   PendingBlocks(MemoryContext& memory, Fences& fences)
       : memory_(memory), fences_(fences) {}
 
-  // Makes `block`, freed at `block->freed_at`, wait for each of its uses. This
+  // Makes a block that has just been freed wait for each of its uses. This
   // needs no host memory, so that a free cannot fail.
   void Add(Block* block) noexcept;
   // Returns each block whose uses have all finished to its lane. The thread

@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_ALLOCATOR_REUSE_RETURN_BLOCK_H_
 #define BLOCKYARD_ALLOCATOR_REUSE_RETURN_BLOCK_H_
 
+#include "absl/base/optimization.h"
 #include "allocator/blocks/block.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/view_cache.h"
@@ -12,7 +13,7 @@ namespace blockyard::internal {
 // active. The lane's stream must be ordered after all work on it by `freed_at`.
 inline void ReturnBlock(Block* block, Tick freed_at, MemoryContext& memory) {
   memory.counters.active_bytes.Remove(block->lane->kind(), block->bytes);
-  if (block->view != nullptr) {
+  if (ABSL_PREDICT_FALSE(block->view != nullptr)) {
     ViewCache::Unstitch(block, freed_at, memory.blocks);
   } else {
     block->lane->Put(block, freed_at);
