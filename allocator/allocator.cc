@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <exception>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -45,6 +46,26 @@ Event BlockEvent(Event::Kind kind, const BlockInfo& block) {
           .pool = block.pool,
           .id = block.id,
           .backing = block.backing};
+}
+
+// Calls a pool's own `allocate`, and refuses memory that `allocator` has
+// already: an address can belong to only one of its blocks.
+absl::StatusOr<Address> AllocateOutside(const Allocator& allocator, int device,
+                                        const PoolOptions& pool, size_t bytes,
+                                        StreamRef stream) {
+  BLOCKYARD_ASSIGN_OR_RETURN(const Address begin, pool.allocate(bytes, stream));
+  if (begin == 0) return 0;
+  try {
+    if (!allocator.Holds({begin, bytes})) return begin;
+  } catch (const std::bad_alloc&) {
+    pool.deallocate({begin, bytes}, device);
+    throw;
+  }
+  pool.deallocate({begin, bytes}, device);
+  return absl::InvalidArgumentError(SafeFormat(
+      "the pool's `allocate` gave %#x, which is memory of this same allocator; "
+      "take it from the driver or from another allocator",
+      begin));
 }
 
 }  // namespace
@@ -388,6 +409,12 @@ absl::Status Allocator::EndCapture(int device) {
 absl::StatusOr<PoolId> Allocator::CreatePool(int device, PoolOptions options) {
   BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
   BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
+  if (options.allocate && options.deallocate) {
+    options.allocate = [this, device, given = options](size_t bytes,
+                                                       StreamRef stream) {
+      return AllocateOutside(*this, device, given, bytes, stream);
+    };
+  }
   return heap->CreatePool(options);
 }
 

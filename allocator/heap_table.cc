@@ -129,7 +129,7 @@ absl::StatusOr<Counters> HeapTable::StatsOfUnused(int device) const {
   if (limit != Limit()) {
     BLOCKYARD_ASSIGN_OR_RETURN(const DeviceInfo info,
                                DescribeHeap(driver_, device));
-    counters.limit_bytes = limit.Resolve(info.total_bytes);
+    counters.SetLimit(limit.Resolve(info.total_bytes));
   }
   return counters;
 }

@@ -44,6 +44,7 @@ constexpr auto kCounts = std::to_array<Named<uint64_t>>({
 });
 
 constexpr auto kStates = std::to_array<Named<uint64_t>>({
+    {"has_limit", &Counters::has_limit},
     {"limit_bytes", &Counters::limit_bytes},
     {"largest_free_bytes", &Counters::largest_free_bytes},
     {"address_bytes", &Counters::address_bytes},

@@ -80,6 +80,7 @@ struct Counters {
   uint64_t failures = 0;
 
   // The state of the moment, which no reset touches.
+  uint64_t has_limit = 0;
   uint64_t limit_bytes = 0;
   uint64_t largest_free_bytes = 0;
   uint64_t address_bytes = 0;
@@ -88,6 +89,11 @@ struct Counters {
   uint64_t streams = 0;
   uint64_t pages_unavailable = 0;
 
+  // SIZE_MAX means no limit.
+  void SetLimit(size_t bytes) {
+    has_limit = bytes == SIZE_MAX ? 0 : 1;
+    limit_bytes = bytes == SIZE_MAX ? 0 : bytes;
+  }
   void ResetPeaks();
   void ResetTotals();
 

@@ -62,6 +62,15 @@ absl::Status CaptureWatch::Follow(StreamRef stream, uint64_t id) {
   return Join(*available, stream);
 }
 
+bool CaptureWatch::IsFollowing(uint64_t id) {
+  const ScopedLock lock(mutex_);
+  for (const Witness& witness : witnesses_) {
+    if (driver_.QueryCapture(witness.stream).value_or(CaptureState()).id == id)
+      return true;
+  }
+  return false;
+}
+
 // A fork and a join with nothing between them add nothing to the graph.
 absl::Status CaptureWatch::Join(Witness& witness, StreamRef stream) {
   if (!witness.event.has_value()) {
@@ -99,7 +108,11 @@ absl::StatusOr<bool> CaptureWatch::FindCapture(std::optional<int> device) {
     }
   };
   // The legacy stream is blocked while any blocking stream captures.
-  if (device.has_value()) ask({.device = *device});
+  // Asking would start a device that is not active, and has no capture anyway.
+  for (int i = 0; i < static_cast<int>(announced_.size()); ++i) {
+    if (device.has_value() ? *device == i : driver_.IsActive(i))
+      ask({.device = i});
+  }
   known_.ForEach([&](const KnownStream& known) { ask(known.stream); });
   const ScopedLock lock(mutex_);
   for (const Witness& witness : witnesses_) ask(witness.stream);

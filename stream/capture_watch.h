@@ -38,6 +38,8 @@ class CaptureWatch {
 
   // Follows capture `id`, in which `stream` is taking part, to its end.
   absl::Status Follow(StreamRef stream, uint64_t id);
+  // Whether a capture that it follows is still under way.
+  bool IsFollowing(uint64_t id);
 
   // On `device`, or with none given on any device.
   absl::StatusOr<bool> IsUnderWay(std::optional<int> device);

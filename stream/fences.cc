@@ -1,7 +1,6 @@
 #include "stream/fences.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cassert>
 #include <cstddef>
 #include <new>
@@ -48,9 +47,7 @@ void Fences::Seal(Timeline& timeline) {
 Tick Fences::Progress(Timeline& timeline, Tick tick) {
   if (timeline.completed >= tick) return timeline.completed;
   if (timeline.kind == Timeline::Kind::kGraph) {
-    if (timeline.graph_destroyed->load(std::memory_order_acquire)) {
-      timeline.completed = kForever;
-    }
+    if (timeline.is_destroyed_graph()) timeline.completed = kForever;
     return timeline.completed;
   }
   Want(timeline, tick);
@@ -78,16 +75,12 @@ EventHandle Fences::EventAfter(const Timeline& timeline, Tick tick) {
       ->event;
 }
 
-void Fences::Record(Timeline& timeline, Tick tick) {
+void Fences::Record(Timeline& timeline, Tick tick) noexcept try {
   if (!IsOutsideCapture(driver_, timeline.stream)) return;
   const int device = timeline.stream.device;
-  try {
-    ReserveMore(timeline.fences, 1);
-    ReserveMore(spare_events_[device],
-                event_count_ + 1 - spare_events_[device].size());
-  } catch (const std::bad_alloc&) {
-    return;
-  }
+  ReserveMore(timeline.fences, 1);
+  ReserveMore(spare_events_[device],
+              event_count_ + 1 - spare_events_[device].size());
   const std::optional<EventHandle> event = TakeEvent(device);
   if (!event.has_value()) return;
 
@@ -103,6 +96,8 @@ void Fences::Record(Timeline& timeline, Tick tick) {
     timeline.fences.pop_back();
   }
   timeline.fences.push_back({.tick = tick, .event = *event});
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+  // The timeline stays where it was, which is safe.
 }
 
 absl::Status Fences::Poll(Timeline& timeline) {

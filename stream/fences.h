@@ -66,7 +66,7 @@ class Fences {
   // Beyond this many, a timeline's newest fence is moved up instead.
   static constexpr size_t kMaxFences = 64;
 
-  void Record(Timeline& timeline, Tick tick);
+  void Record(Timeline& timeline, Tick tick) noexcept;
   std::optional<EventHandle> TakeEvent(int device);
   void DropOldest(Timeline& timeline, size_t count);
 

@@ -26,6 +26,9 @@ namespace {
 
 using Kind = Timeline::Kind;
 
+// No other anonymous timeline has an id.
+constexpr uint64_t kStandInId = 1;
+
 }  // namespace
 
 StreamTable::StreamTable(CountedDriver driver, const DeviceInfo& info,
@@ -94,12 +97,21 @@ bool StreamTable::Confirm(Timeline& timeline) {
 bool StreamTable::MayBeBusy(const Timeline& timeline) const {
   switch (timeline.kind) {
     case Kind::kAnonymous:  // With ids, it stands only for captures.
-      return !has_stream_ids_;
+      return !has_stream_ids_ || timeline.id == kStandInId;
     case Kind::kEnded:
       return timeline.completed < timeline.ended_at;
     default:
       return timeline.kind != Kind::kGraph;
   }
+}
+
+bool StreamTable::IsCapturing(const Timeline& graph) noexcept try {
+  if (graph.is_destroyed_graph()) return false;
+  if (!IsKnown(graph.stream)) return captures_.IsFollowing(graph.id);
+  return driver_->QueryCapture(graph.stream).value_or(CaptureState()).id ==
+         graph.id;
+} catch (const std::bad_alloc&) {
+  return false;
 }
 
 bool StreamTable::IsKnown(StreamRef stream) const {
@@ -169,6 +181,15 @@ Timeline* StreamTable::Mark(Timeline& anonymous) noexcept {
   } catch (const std::bad_alloc&) {
     return &anonymous;
   }
+}
+
+Timeline& StreamTable::StandIn(int device) {
+  // The legacy stream is never anonymous, so its key is vacant.
+  const Key key = KeyOf(Kind::kAnonymous, {.device = device});
+  if (Timeline* timeline = Find(key)) return *timeline;
+  return *Add(key, {.kind = Kind::kAnonymous,
+                    .stream = {.device = device},
+                    .id = kStandInId});
 }
 
 void StreamTable::Prune(absl::FunctionRef<bool(const Timeline&)> unused) {

@@ -53,6 +53,8 @@ class StreamTable {
   // Whether a stream that has been met outside a capture may be behind it, with
   // work that has not been seen to end.
   bool MayBeBusy(const Timeline& timeline) const;
+  // Whether the capture of `graph` is sure to be still under way.
+  bool IsCapturing(const Timeline& graph) noexcept;
   bool IsKnown(StreamRef stream) const;
 
   // Tell the table of changes to the known streams. The handle must be live.
@@ -67,6 +69,9 @@ class StreamTable {
   // more.
   Timeline* Mark(Timeline& anonymous) noexcept;
 
+  // An anonymous timeline that stands for the streams of `device` whose own
+  // timelines have been deleted, though they may be busy.
+  Timeline& StandIn(int device);
   // Deletes the timelines that `unused` picks, except those of known streams.
   void Prune(absl::FunctionRef<bool(const Timeline&)> unused);
   const std::vector<std::unique_ptr<Timeline>>& timelines() const {

@@ -32,6 +32,7 @@ struct Block {
     kLent,       // In use at another address, as a part of `borrower`.
     kGap,        // Reserved addresses, with no pages mapped.
     kInTransit,  // Its pages are being mapped or unmapped.
+    kIsland,     // It names an idle range in the middle of a free block.
   };
 
   Range range() const { return {.begin = address, .bytes = bytes}; }
@@ -65,6 +66,8 @@ struct Block {
   // those. Both equal `bytes` if all of it is idle.
   size_t idle_head = 0;
   size_t idle_tail = 0;
+  // Its other large idle ranges, in address order, linked by `list_next`.
+  Block* islands = nullptr;
   size_t requested_bytes = 0;
   uint64_t id = 0;
   Span* span = nullptr;
@@ -73,6 +76,9 @@ struct Block {
   View* view = nullptr;
   Block* next_part = nullptr;
   Block* borrower = nullptr;
+  // The graph in whose capture a live block was made, for as long as every use
+  // of it is in that capture.
+  Timeline* capture = nullptr;
   // Never changes, so it may be read without the lock.
   Heap* heap = nullptr;
   // The streams and graphs that use the block, besides its lane's own stream.

@@ -1,7 +1,6 @@
 #ifndef BLOCKYARD_ALLOCATOR_BLOCKS_BLOCK_STORE_H_
 #define BLOCKYARD_ALLOCATOR_BLOCKS_BLOCK_STORE_H_
 
-#include <algorithm>
 #include <array>
 #include <cassert>
 #include <cstddef>
@@ -49,6 +48,7 @@ class BlockStore {
   }
 
   void Delete(Block* block) {
+    assert(block->islands == nullptr && block->uses.empty());
     block->state = Block::State::kSpare;
     block->list_next = spare_;
     spare_ = block;
@@ -56,18 +56,12 @@ class BlockStore {
   }
 
   // Cuts `block`, which is on no list, after `bytes`. Returns the right part,
-  // alike in state, lane and age.
+  // which has the same state.
   Block* Split(Block* block, size_t bytes) {
     assert(0 < bytes && bytes < block->bytes);
     Block* rest =
         New({block->address + bytes, block->bytes - bytes}, block->span);
     rest->state = block->state;
-    rest->lane = block->lane;
-    rest->freed_at = block->freed_at;
-    rest->idle_head = block->idle_head - std::min(block->idle_head, bytes);
-    rest->idle_tail = std::min(block->idle_tail, rest->bytes);
-    block->idle_head = std::min(block->idle_head, bytes);
-    block->idle_tail -= rest->idle_tail;
     rest->left = block;
     rest->right = block->right;
     if (rest->right != nullptr) rest->right->left = rest;
@@ -80,11 +74,7 @@ class BlockStore {
   void JoinRight(Block* block) {
     Block* right = block->right;
     assert(right != nullptr && right->address == block->end());
-    if (block->idle_head == block->bytes) block->idle_head += right->idle_head;
-    if (right->idle_tail != right->bytes) block->idle_tail = 0;
-    block->idle_tail += right->idle_tail;
     block->bytes += right->bytes;
-    block->freed_at = std::max(block->freed_at, right->freed_at);
     block->right = right->right;
     if (block->right != nullptr) block->right->left = block;
     Delete(right);

@@ -10,6 +10,7 @@
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/block_store.h"
 #include "allocator/blocks/free_lists.h"
+#include "allocator/blocks/idle_parts.h"
 #include "base/ids.h"
 #include "base/range.h"
 #include "stream/timeline.h"
@@ -68,12 +69,14 @@ class Lane {
     assert(HasFree(block) && 0 < bytes && bytes <= block->bytes);
     store_.Reserve(1);
     lists_.Remove(block);
-    if (block->bytes > bytes) lists_.Insert(store_.Split(block, bytes));
+    if (block->bytes > bytes) lists_.Insert(SplitFree(block, bytes, store_));
+    DropIslands(*block, store_);
     return block;
   }
   Block* TakeWhole(Block* block) {
     assert(HasFree(block));
     lists_.Remove(block);
+    DropIslands(*block, store_);
     return block;
   }
   // Takes any part of a free block.
@@ -82,7 +85,7 @@ class Lane {
     store_.Reserve(2);
     if (range.begin > block->address) {
       lists_.Remove(block);
-      Block* rest = store_.Split(block, range.begin - block->address);
+      Block* rest = SplitFree(block, range.begin - block->address, store_);
       lists_.Insert(block);
       lists_.Insert(rest);
       block = rest;
@@ -101,13 +104,13 @@ class Lane {
     block->idle_head = block->idle_tail = freed_at == 0 ? block->bytes : 0;
     while (MergesWith(block->right)) {
       block->right->lane->lists_.Remove(block->right);
-      store_.JoinRight(block);
+      JoinFree(block, store_);
     }
     while (MergesWith(block->left)) {
       block = block->left;
       block->lane->lists_.Remove(block);
       block->lane = this;
-      store_.JoinRight(block);
+      JoinFree(block, store_);
     }
     lists_.Insert(block);
     if (ABSL_PREDICT_FALSE(!is_stocked_)) {

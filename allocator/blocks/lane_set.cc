@@ -47,13 +47,15 @@ Block* LaneSet::TakeFit(Lane& lane, Fit fit) {
 }
 
 void LaneSet::Sweep(const Lane* except, Horizon horizon, size_t most_lanes) {
+  if (most_lanes >= stocked_.size()) next_to_sweep_ = 0;
   for (size_t left = std::min(most_lanes, stocked_.size()); left > 0; --left) {
     if (next_to_sweep_ >= stocked_.size()) next_to_sweep_ = 0;
     Lane& lane = *stocked_[next_to_sweep_];
     if (&lane != except) SweepLane(lane, horizon);
     if (lane.lists().empty()) {
       lane.MarkUnstocked();
-      stocked_.erase(stocked_.begin() + static_cast<ptrdiff_t>(next_to_sweep_));
+      stocked_[next_to_sweep_] = stocked_.back();
+      stocked_.pop_back();
     } else {
       ++next_to_sweep_;
     }
@@ -66,16 +68,29 @@ void LaneSet::SweepLane(Lane& lane, Horizon horizon) {
   for (const Block* block : blocks) newest = std::max(newest, block->freed_at);
   const Tick finished = horizon(*lane.timeline(), newest);
   for (Block* block : blocks) {
-    if (block->freed_at <= finished ||
-        block->idle_head + block->idle_tail >= block->bytes) {
+    if (block->freed_at <= finished) {
       idle_.Put(lane.TakeWhole(block), 0);
       continue;
     }
-    if (const size_t tail = block->idle_tail; tail > 0) {
-      idle_.Put(lane.TakeRange(block, {block->end() - tail, tail}), 0);
+    while (block->islands != nullptr) {
+      Block* island = lane.TakeRange(block, block->islands->range());
+      Block* rest = island->right;
+      idle_.Put(island, 0);
+      SweepEnds(lane, std::exchange(block, rest));
     }
-    if (block->idle_head > 0) idle_.Put(lane.Take(block, block->idle_head), 0);
+    SweepEnds(lane, block);
   }
+}
+
+void LaneSet::SweepEnds(Lane& lane, Block* block) {
+  if (block->idle_head + block->idle_tail >= block->bytes) {
+    idle_.Put(lane.TakeWhole(block), 0);
+    return;
+  }
+  if (const size_t tail = block->idle_tail; tail > 0) {
+    idle_.Put(lane.TakeRange(block, {block->end() - tail, tail}), 0);
+  }
+  if (block->idle_head > 0) idle_.Put(lane.Take(block, block->idle_head), 0);
 }
 
 void LaneSet::AbsorbIdleNeighbours(Lane& lane) {

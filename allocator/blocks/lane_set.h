@@ -70,6 +70,8 @@ class LaneSet {
 
  private:
   void SweepLane(Lane& lane, Horizon horizon);
+  // Moves the idle head and tail of a block that is still busy in between.
+  void SweepEnds(Lane& lane, Block* block);
 
   Lane idle_;
   std::unordered_map<const Timeline*, std::unique_ptr<Lane>> lanes_;

@@ -70,6 +70,7 @@ class BlockCache {
     const Route& route = routes_.Find(stream.handle, RecordKey(stream));
     if (route.timeline == nullptr || !IsCurrent(route)) return std::nullopt;
     if (route.timeline != block.lane->timeline()) block.AddUse(route.timeline);
+    block.capture = nullptr;
     return route.timeline->stream;
   }
 
@@ -89,9 +90,10 @@ class BlockCache {
     memory_.addresses.Set(block->address, kind, block);
   }
 
-  // Makes a live block pending, or gives it to its lane.
-  void Free(Block* block) noexcept {
-    assert(block->is_live());
+  // Makes a live block pending, or gives it to its lane. With `graph_only`, no
+  // work but its graph's has ever used it.
+  void Free(Block* block, bool graph_only = false) noexcept {
+    assert(block->is_live() && (graph_only || block->capture == nullptr));
     const SizeKind kind = block->lane->kind();
     Counters& counters = memory_.counters;
     counters.blocks.Remove(kind, 1);
@@ -99,7 +101,8 @@ class BlockCache {
     counters.allocated_bytes.Remove(kind, block->bytes);
     memory_.addresses.Set(block->address, kind, nullptr);
     if (ABSL_PREDICT_TRUE(block->uses.empty())) {
-      ReturnBlock(block, fences_.NextTick(), memory_);
+      if (graph_only) block->capture = nullptr;
+      ReturnBlock(block, graph_only ? 0 : fences_.NextTick(), memory_);
     } else {
       pending_.Add(block);
     }

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <exception>
 #include <memory>
+#include <new>
 #include <optional>
 #include <string>
 #include <utility>
@@ -119,7 +120,10 @@ absl::StatusOr<BlockInfo> Heap::Allocate(size_t bytes, StreamRef stream,
   };
   BLOCKYARD_ASSIGN_OR_RETURN(
       Block * block, Serve(Miss(parts_, services_, target, rounded, stream)));
-  return HandOut(block, target, bytes);
+  const BlockInfo info = HandOut(block, target, bytes);
+  parts_.memory.budget.RaiseHighWater(
+      parts_.memory.counters.active_bytes.current());
+  return info;
 }
 
 absl::StatusOr<Block*> Heap::Serve(Miss miss) {
@@ -171,27 +175,55 @@ void Heap::FlushQuietly() noexcept {
 absl::Status Heap::EmptyCache() {
   const RelaxedCaptureScope relaxed(driver_);
   const ScopedLock lock(lock_);
+  // Nothing is unmapped without a device-wide wait, which would ruin a capture.
+  BLOCKYARD_ASSIGN_OR_RETURN(const bool capturing,
+                             parts_.memory.releases.IsCaptureUnderWay());
+  if (capturing) return absl::OkStatus();
+  parts_.device_fence.Poll();
   parts_.pending.Collect();
-  parts_.pools.ReleaseIdle(SIZE_MAX, nullptr);
+  parts_.pools.Sweep(parts_.horizons);
   absl::Status status;
+  const Tick began = parts_.fences.now();
+  bool waited = false;
   if (parts_.pending.WaitWouldHelp() || parts_.pools.WaitWouldHelp()) {
-    bool completed = false;
     DeviceWait wait(parts_.horizons, parts_.fences, services_.captures,
-                    parts_.memory.counters, completed);
+                    parts_.memory.counters, &waited);
     status = Perform(wait).status();
   }
   // Even with no wait, work may have ended since the first look.
   parts_.pending.Collect();
-  parts_.pools.ReleaseIdle(SIZE_MAX, nullptr);
-  parts_.pools.DropUnusedViews();
+  {
+    // Programs get away with an unrecorded use when memory comes from
+    // cudaMalloc, as cudaFree waits for the device. Unmapping must do the same.
+    const bool is_quiet = waited && parts_.fences.now() == began;
+    const absl::Cleanup require_wait = [is_quiet,
+                                        &releases = parts_.memory.releases] {
+      if (!is_quiet) releases.RequireDeviceWait();
+    };
+    parts_.pools.ReleaseIdle(SIZE_MAX, nullptr);
+    parts_.pools.DropUnusedViews();
+  }
   parts_.memory.budget.ResetHighWater();
   status.Update(Flush());
   if (unlocked_calls_ == 0) pruner_.Prune();
   return status;
 }
 
+void Heap::FenceDeviceIfDue() noexcept {
+  try {
+    const RelaxedCaptureScope relaxed(driver_);
+    parts_.device_fence.Poll();
+    if (const auto action = parts_.device_fence.SetIfDue())
+      Perform(*action).IgnoreError();
+  } catch (
+      const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it stays due.
+  }
+}
+
 void Heap::PruneIfDue() {
-  if (unlocked_calls_ == 0 && pruner_.IsDue()) pruner_.Prune();
+  if (unlocked_calls_ > 0 || !pruner_.IsDue()) return;
+  const RelaxedCaptureScope relaxed(driver_);
+  pruner_.Prune();
 }
 
 // Blocks.
@@ -204,6 +236,7 @@ BlockInfo Heap::HandOut(Block* block, const Router::Target& target,
   Timeline* timeline = target.lane->timeline();
   if (timeline->is_anonymous() && target.graph == nullptr)
     block->AddUse(timeline);
+  block->capture = target.graph;
   return ToInfo(*block, device_);
 }
 
@@ -254,9 +287,33 @@ void Heap::EndFree(const BegunFree& free) noexcept {
       !parts_.horizons.waits_for_all_streams()) {
     absl::c_replace(free.block->uses, stream, parts_.streams.Mark(*stream));
   }
+  if (free.block->capture != nullptr) {
+    FreeCaptured(free.block);
+    return;
+  }
   parts_.cache.Free(free.block);
   if (stream != nullptr && stream->kind == Timeline::Kind::kForeign)
     parts_.fences.FenceNow(*stream);
+}
+
+// A program may make all its calls in captures, when no stream can be fenced.
+// The memory of a dead graph must be found idle even so.
+void Heap::FreeCaptured(Block* block) noexcept {
+  Timeline& graph = *block->capture;
+  Timeline& stream = *block->lane->timeline();
+  const bool capturing = parts_.streams.IsCapturing(graph);
+  if (capturing && parts_.pools.Of(*block->lane).is_graphs_own()) {
+    // Its recorded streams are all in the capture, so the graph stands for
+    // them.
+    if (!block->uses.empty()) block->uses.assign(1, &graph);
+    parts_.cache.Free(block, /*graph_only=*/true);
+    return;
+  }
+  block->capture = nullptr;
+  parts_.cache.Free(block);
+  if (capturing) return;
+  parts_.fences.Want(stream, parts_.fences.now());
+  FenceDeviceIfDue();
 }
 
 std::optional<BlockInfo> Heap::InfoOf(const Block* block, Address address) {
@@ -327,13 +384,17 @@ absl::Status Heap::SetPageAccess(int accessor, bool allowed) {
 
 absl::StatusOr<PoolId> Heap::CreatePool(const PoolOptions& options) {
   const ScopedLock lock(lock_);
+  PruneIfDue();
   return parts_.pools.Create(options);
 }
 
 absl::Status Heap::ReleasePool(PoolId id) {
   const ScopedLock lock(lock_);
   parts_.cache.routes().Clear();
-  return parts_.pools.Release(id, /*may_delete=*/unlocked_calls_ == 0);
+  BLOCKYARD_RETURN_IF_ERROR(
+      parts_.pools.Release(id, /*may_delete=*/unlocked_calls_ == 0));
+  FenceDeviceIfDue();
+  return absl::OkStatus();
 }
 
 // Reports.
@@ -385,6 +446,7 @@ absl::Status Heap::ReportOutOfMemory(size_t bytes, const absl::Status& cause) {
 
 void Heap::DeclareStream(const KnownStream& known) {
   const ScopedLock lock(lock_);
+  PruneIfDue();
   parts_.cache.routes().Remove(known.stream.handle);
   // The heaps of other devices learn of the stream when they meet it.
   if (known.stream.device == device_ || parts_.streams.IsKnown(known.stream))

@@ -75,7 +75,7 @@ class Heap {
   }
   bool TryFree(Block* block, Address address) {
     const ScopedLock lock(lock_);
-    if (!MayFree(*block, address)) return false;
+    if (!MayFree(*block, address) || block->capture != nullptr) return false;
     parts_.cache.Free(block);
     return true;
   }
@@ -162,6 +162,9 @@ class Heap {
   absl::Status Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   // Likewise, but leaves what fails or throws for a later call.
   void FlushQuietly() noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  // For a call that may be the last before a capture, which rules a fence out.
+  void FenceDeviceIfDue() noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  void FreeCaptured(Block* block) noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void PruneIfDue() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   BlockInfo HandOut(Block* block, const Router::Target& target,
                     size_t requested_bytes)

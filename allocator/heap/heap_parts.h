@@ -7,6 +7,7 @@
 #include "allocator/memory/memory_context.h"
 #include "allocator/options.h"
 #include "allocator/pools/pool_table.h"
+#include "allocator/reuse/device_fence.h"
 #include "allocator/reuse/horizons.h"
 #include "allocator/reuse/pending_blocks.h"
 #include "driver/driver.h"
@@ -30,6 +31,7 @@ struct HeapParts {
                 fences),
         pending(memory, fences),
         horizons(device, fences, streams),
+        device_fence(memory, fences, streams, horizons, services.captures),
         pools(memory, fences, horizons, options.backing),
         cache(memory, fences, streams, pending, options.nvtx ? 1 : 0),
         router(memory, streams, pools, cache.routes(), services.launch_hazard) {
@@ -41,6 +43,7 @@ struct HeapParts {
   StreamTable streams;
   PendingBlocks pending;
   Horizons horizons;
+  DeviceFence device_fence;
   PoolTable pools;
   BlockCache cache;
   Router router;

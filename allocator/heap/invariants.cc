@@ -114,6 +114,12 @@ class Audit {
     BLOCKYARD_REQUIRE(block.lane->timeline() != nullptr || block.freed_at == 0);
     BLOCKYARD_REQUIRE(std::max(block.idle_head, block.idle_tail) <=
                       block.bytes);
+    Address busy = block.address + block.idle_head;
+    for (const Block* at = block.islands; at != nullptr; at = at->list_next) {
+      BLOCKYARD_REQUIRE(at->state == State::kIsland && at->address > busy);
+      busy = at->end();
+      BLOCKYARD_REQUIRE(busy < block.end() - block.idle_tail);
+    }
     return absl::OkStatus();
   }
 

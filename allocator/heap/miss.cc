@@ -15,7 +15,10 @@
 #include "allocator/heap/heap_parts.h"
 #include "allocator/heap/heap_services.h"
 #include "allocator/heap/router.h"
+#include "allocator/memory/budget.h"
+#include "allocator/memory/growth_policy.h"
 #include "allocator/memory/memory_context.h"
+#include "allocator/memory/memory_source.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/pools/pool.h"
 #include "allocator/reuse/device_wait.h"
@@ -54,6 +57,11 @@ class Nap final : public UnlockedAction {
   }
 };
 
+absl::Status OutOfMemory(const Request& request) {
+  return request.refusal.ok() ? absl::ResourceExhaustedError("")
+                              : request.refusal;
+}
+
 }  // namespace
 
 Miss::Miss(HeapParts& parts, HeapServices& services,
@@ -72,6 +80,9 @@ Miss::Miss(HeapParts& parts, HeapServices& services,
 
 absl::StatusOr<Answer> Miss::Next() {
   // The pool and the options may have changed while the lock was dropped.
+  request_.peak_bytes = std::max(
+      parts_.memory.budget.high_water(),
+      parts_.memory.counters.active_bytes.current() + request_.fit.bytes);
   request_.may_move = !pool_.keeps_memory();
   request_.fit.whole_from = pool_.backing() == Backing::kSegments &&
                                     !pool_.graphs_may_use() &&
@@ -79,23 +90,33 @@ absl::StatusOr<Answer> Miss::Next() {
                                 ? parts_.options.max_split_size
                                 : SIZE_MAX;
   for (const auto step :
-       {&Miss::TakeFree, &Miss::FinishEarlierStep, &Miss::TakeFinished,
-        &Miss::ReusePending, &Miss::MoveOrGrow, &Miss::BorrowWholeBlock,
-        &Miss::ReleaseIdle, &Miss::BorrowAnything, &Miss::WaitForDevices,
+       {&Miss::TakeFree, &Miss::FinishEarlierStep, &Miss::FenceSilentStreams,
+        &Miss::TakeFinished, &Miss::ReleaseUnwanted, &Miss::ReusePending,
+        &Miss::MoveOrGrow, &Miss::BorrowWholeBlock, &Miss::ReleaseIdle,
+        &Miss::BorrowAnything, &Miss::WaitForDevices,
         &Miss::WaitForOtherCalls}) {
     Result result = (this->*step)();
     if (!result.ok() || !result->is_nothing()) return result;
   }
-  return request_.refusal.ok() ? absl::ResourceExhaustedError("")
-                               : request_.refusal;
+  return OutOfMemory(request_);
 }
 
 Miss::Result Miss::TakeFree() {
   if (Block* block = TakeFit()) return Answer::Found(block);
-  if (request_.fit.bytes > parts_.memory.budget.capacity())
-    return absl::ResourceExhaustedError("");
+  if (IsHopeless()) return OutOfMemory(request_);
   if (!relaxed_.has_value()) relaxed_.emplace(parts_.memory.driver.uncounted());
   return Answer();
+}
+
+// A request that cannot fit beside the live blocks fails at once, and leaves
+// the cache as it was. Above a limit that was lowered, cached memory may still
+// serve.
+bool Miss::IsHopeless() const {
+  const Budget& budget = parts_.memory.budget;
+  const size_t live = budget.Overdraft() > 0
+                          ? 0
+                          : parts_.memory.counters.allocated_bytes.current();
+  return live + request_.fit.bytes > budget.capacity();
 }
 
 // Tells observers of new memory, gives scrap back, and after a refusal asks how
@@ -119,10 +140,19 @@ Miss::Result Miss::FinishEarlierStep() {
   return Answer();
 }
 
+// This comes before the sweep, so a stream counts as silent only if it has not
+// answered an earlier miss.
+Miss::Result Miss::FenceSilentStreams() {
+  if (capturing_ || std::exchange(fenced_, true)) return Answer();
+  parts_.device_fence.Poll();
+  return Answer::Do(parts_.device_fence.SetIfDue());
+}
+
 // Takes a block that other streams have finished with.
 Miss::Result Miss::TakeFinished() {
   if (std::exchange(swept_, true)) return Answer();
   LaneSet& lanes = arena_.lanes;
+  parts_.device_fence.Poll();
   parts_.pending.Collect();
   if (Block* block = TakeFit()) return Answer::Found(block);
   if (!pool_.graphs_may_use() && IsSweepWorthwhile()) {
@@ -148,6 +178,29 @@ bool Miss::IsSweepWorthwhile() const {
   const size_t reserved = counters.reserved_bytes.Read(kSmall).current;
   const size_t active = counters.active_bytes.Read(kSmall).current;
   return reserved - active >= (lanes * kLeastSweptBytes) + (active / 2);
+}
+
+// Before the heap grows, it gives back what no request is likely to want again.
+Miss::Result Miss::ReleaseUnwanted() {
+  if (std::exchange(trimmed_, true)) return Answer();
+  must_flush_ =
+      parts_.memory.is_host() ? TrimPinnedCache() : parts_.pools.ReleaseEnded();
+  return must_flush_ ? Answer::StartOver() : Answer();
+}
+
+// The host has no limit of its own but its RAM, so segments that have proved
+// too small must go. That stalls the host, so the new one leaves room for sizes
+// to rise further.
+bool Miss::TrimPinnedCache() {
+  const size_t segment = PinnedSegmentFor(request_.fit.bytes).preferred_bytes;
+  const size_t reserved = parts_.memory.counters.reserved_bytes.current();
+  const size_t most = MostPinnedBytes(request_.peak_bytes);
+  if (reserved + segment <= most) return false;
+  const size_t spare = RoundDown(segment / 2, kMiB);
+  const size_t excess = reserved + segment + spare - most;
+  const size_t released = parts_.pools.ReleaseIdle(excess, nullptr);
+  if (released >= excess) request_.spare_bytes = spare;
+  return released > 0;
 }
 
 // With the option `reuse_pending`, busy blocks are taken before the heap grows.
@@ -209,7 +262,7 @@ Miss::Result Miss::WaitForDevices() {
     return Answer::StartOver();
   return Answer::Do(std::make_unique<DeviceWait>(
       parts_.horizons, parts_.fences, services_.captures,
-      parts_.memory.counters, last_wait_completed_));
+      parts_.memory.counters, &last_wait_completed_));
 }
 
 // Memory that is on its way in or out may yet serve the request.

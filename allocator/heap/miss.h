@@ -40,7 +40,9 @@ class Miss {
   // The steps, in order.
   Result TakeFree();
   Result FinishEarlierStep();
+  Result FenceSilentStreams();
   Result TakeFinished();
+  Result ReleaseUnwanted();
   Result ReusePending();
   Result MoveOrGrow();
   Result BorrowWholeBlock();
@@ -52,6 +54,8 @@ class Miss {
   Block* TakeFit() const {
     return LaneSet::TakeFit(request_.lane, request_.fit);
   }
+  bool IsHopeless() const;
+  bool TrimPinnedCache();
   bool IsSweepWorthwhile() const;
   Result Borrow(bool whole_only);
   size_t Room() const;
@@ -70,6 +74,8 @@ class Miss {
   // Set from the second step on, as a first-step hit needs no driver call.
   std::optional<RelaxedCaptureScope> relaxed_;
 
+  bool fenced_ = false;        // Silent streams have been dealt with.
+  bool trimmed_ = false;       // Memory that nobody wants has been released.
   bool swept_ = false;         // The streams have been asked what has finished.
   bool short_ = false;         // There has been no room to grow.
   bool must_flush_ = false;    // A step has made scrap, and needs the room.

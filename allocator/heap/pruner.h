@@ -15,15 +15,23 @@ class Pruner {
   explicit Pruner(HeapParts& parts) : parts_(parts) {}
 
   // Whether enough has piled up to repay a walk over all blocks.
-  bool IsDue() const { return parts_.streams.timelines().size() >= due_at_; }
-  // Requires that no other call holds a pointer to a pool, lane or timeline.
+  bool IsDue() const { return RecordCount() >= due_at_; }
+  // Requires that no other call holds a pointer to a pool, lane or timeline,
+  // and that the thread is in relaxed capture mode.
   void Prune();
 
  private:
+  static constexpr size_t kFewRecords = 64;
+
+  size_t RecordCount() const {
+    return parts_.streams.timelines().size() + parts_.pools.size();
+  }
+  // Frees what the streams that may have gone have finished with.
+  void CatchUp();
   std::unordered_set<const Timeline*> TimelinesInUse() const;
 
   HeapParts& parts_;
-  size_t due_at_ = 0;
+  size_t due_at_ = kFewRecords;
 };
 
 }  // namespace blockyard::internal

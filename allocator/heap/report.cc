@@ -76,8 +76,7 @@ size_t FreeBytes(const Arena& arena) {
 
 Counters ReadCounters(const HeapParts& parts) {
   Counters counters = parts.memory.counters;
-  const size_t limit = parts.memory.budget.limit();
-  counters.limit_bytes = limit == SIZE_MAX ? 0 : limit;
+  counters.SetLimit(parts.memory.budget.limit());
   counters.events = parts.fences.event_count();
   counters.streams = parts.streams.timelines().size();
   parts.pools.ForEachArena([&counters](const Pool& pool, const Arena& arena) {

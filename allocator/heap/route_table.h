@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cassert>
 #include <cstddef>
 #include <cstdint>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -41,20 +43,28 @@ class RouteTable {
   }
 
   void Set(const Route& route) {
+    assert(route.timeline != nullptr);
     if (4 * occupied_ >= slots_.size()) Rebuild();
+    if (Find(route.stream, route.pool).timeline == nullptr)
+      pools_.emplace(route.stream, route.pool);
     Insert(route);
   }
 
+  // Removes every route of `stream`.
   void Remove(void* stream) {
-    for (Route& route : slots_) {
-      if (route.stream != stream) continue;
+    const auto [begin, end] = pools_.equal_range(stream);
+    for (auto item = begin; item != end; ++item) {
+      Route& route = slots_[IndexOf(stream, item->second)];
       route.lanes = {};
       route.timeline = nullptr;
     }
+    pools_.erase(begin, end);
   }
 
   void Clear() {
+    if (occupied_ == 0) return;
     std::ranges::fill(slots_, Route());
+    pools_.clear();
     occupied_ = 0;
   }
 
@@ -101,6 +111,8 @@ class RouteTable {
   std::vector<Route> slots_ = std::vector<Route>(kFewestSlots);
   size_t mask_ = kFewestSlots - 1;
   size_t occupied_ = 0;  // Removed routes keep their slots.
+  // The pools that each stream has routes to, so that Remove need not search.
+  std::unordered_multimap<void*, PoolId> pools_;
 };
 
 }  // namespace blockyard::internal

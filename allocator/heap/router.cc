@@ -27,7 +27,7 @@ absl::StatusOr<Router::Target> Router::FindTarget(StreamRef stream, PoolId id,
     hazard_.NoteCapture();
     if (id <= kLegacyPool)
       pool = &pools_.ForGraph(*identity.graph, pool->backing());
-    pool->NoteCapture();
+    pool->NoteCapture(*identity.graph);
   } else if (!timeline.is_anonymous()) {
     routes_.Set({.stream = stream.handle,
                  .pool = id,
@@ -48,15 +48,14 @@ absl::StatusOr<Timeline*> Router::Record(Block& block, StreamRef stream) {
                              streams_.Identify(stream, device_is_right));
   Timeline& timeline = *identity.timeline;
   if (&timeline != own) block.AddUse(&timeline);
+  if (identity.graph != block.capture) block.capture = nullptr;
 
   if (identity.graph != nullptr) {
     hazard_.NoteCapture();
-    // Unless its pool outlives the graph anyway, the graph holds the block.
-    const Pool& pool = pools_.Of(*block.lane);
-    if (pool.state() != Pool::State::kCaptured ||
-        (pool.graph() != nullptr && pool.graph() != identity.graph)) {
+    // A pool outlives only the graphs that it serves. Any other holds the
+    // block.
+    if (!pools_.Of(*block.lane).Serves(*identity.graph))
       block.AddUse(identity.graph);
-    }
     return nullptr;
   }
   if (timeline.is_anonymous()) {

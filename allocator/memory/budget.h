@@ -48,7 +48,7 @@ class Budget {
   // How far the heap is above a limit that has been lowered.
   size_t Overdraft() const { return Excess(reserved_bytes_.current(), limit_); }
 
-  // The most that was in use at any miss since the cache was last emptied.
+  // The most that was in use after any miss since the cache was last emptied.
   size_t high_water() const { return high_water_; }
   void RaiseHighWater(size_t bytes) {
     high_water_ = std::max(high_water_, bytes);

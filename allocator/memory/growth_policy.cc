@@ -49,4 +49,8 @@ Growth PinnedSegmentFor(size_t bytes) {
   return {least, KindOf(bytes) == kSmall ? 2 * kMiB : least};
 }
 
+size_t MostPinnedBytes(size_t peak_bytes) {
+  return (2 * peak_bytes) + (32 * kMiB);
+}
+
 }  // namespace blockyard::internal

@@ -25,6 +25,9 @@ PageGrowth LargePagesFor(size_t bytes, size_t peak_bytes, size_t free_bytes,
 // A segment for a block of `bytes`, in an arena that holds `arena_bytes`.
 Growth DeviceSegmentFor(size_t bytes, size_t arena_bytes);
 Growth PinnedSegmentFor(size_t bytes);
+// The most pinned memory to keep, idle or not, once `peak_bytes` have been in
+// use.
+size_t MostPinnedBytes(size_t peak_bytes);
 
 }  // namespace blockyard::internal
 

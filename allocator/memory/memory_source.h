@@ -41,6 +41,10 @@ struct Request {
   const Options& options;
   Fit fit;
   bool may_move = true;  // Whether its pool lets pages move.
+  // The most that the heap will have had in use, if the request succeeds.
+  size_t peak_bytes = 0;
+  // What a new segment should have beyond its usual size.
+  size_t spare_bytes = 0;
 
   // At most this much is to be had from the driver, as far as we have seen.
   size_t device_room = SIZE_MAX;

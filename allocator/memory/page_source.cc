@@ -44,8 +44,6 @@ PageSource::PageSource(MemoryContext& context, LaneSet& lanes)
 
 absl::StatusOr<Answer> PageSource::Supply(Request& request, size_t room,
                                           Horizon horizon) {
-  context_.budget.RaiseHighWater(context_.counters.active_bytes.current() +
-                                 request.fit.bytes);
   if (!request.page_growth.has_value())
     request.page_growth = ChoosePages(request);
   const PageGrowth growth = *request.page_growth;
@@ -87,8 +85,8 @@ PageGrowth PageSource::ChoosePages(const Request& request) const {
       lane->lists().ForEach(
           0, [&](const Block* block) { free_bytes += block->bytes; });
     }
-    growth = LargePagesFor(request.fit.bytes, context_.budget.high_water(),
-                           free_bytes, context_.budget.limit());
+    growth = LargePagesFor(request.fit.bytes, request.peak_bytes, free_bytes,
+                           context_.budget.limit());
   }
   return {RoundUp(growth.page_bytes, granule),
           RoundUp(growth.step_bytes, granule)};
@@ -125,8 +123,7 @@ bool PageSource::MaySkipMove(const Request& request, size_t growth,
   // A little slack above the high-water mark saves many moves.
   const size_t reserved = context_.counters.reserved_bytes.current();
   if (static_cast<double>(reserved + growth) <=
-      static_cast<double>(context_.budget.high_water()) *
-          (1 + request.options.slack)) {
+      static_cast<double>(request.peak_bytes) * (1 + request.options.slack)) {
     return true;
   }
   views_.Trim(horizon);

@@ -1,5 +1,6 @@
 #include "allocator/memory/release_queue.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <functional>
 #include <list>
@@ -13,6 +14,7 @@
 #include "allocator/blocks/block.h"
 #include "allocator/memory/announcer.h"
 #include "allocator/memory/scrap.h"
+#include "allocator/memory/segment_supplier.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/types.h"
 #include "base/ids.h"
@@ -25,6 +27,15 @@ namespace {
 
 bool GoesToCaller(const Scrap& scrap) {
   return scrap.supplier != nullptr && scrap.supplier->runs_callers_code();
+}
+
+bool IsHeard(const Scrap& scrap) {
+  return !scrap.notice.has_value() &&
+         (scrap.announcement == nullptr || scrap.announcement->heard);
+}
+
+bool WouldRuinCapture(const Scrap& scrap) {
+  return scrap.supplier != nullptr || scrap.after_device_wait;
 }
 
 }  // namespace
@@ -54,6 +65,13 @@ class ReleaseQueue::Disposal final : public UnlockedAction {
   }
 
   absl::Status Run(CountedDriver driver) override {
+    if (std::ranges::any_of(batch_, &Scrap::after_device_wait)) {
+      BLOCKYARD_ASSIGN_OR_RETURN(
+          waited_, queue_.captures_.RunOutsideCaptures(queue_.device_, [&] {
+            return driver->SynchronizeDevice(queue_.device_);
+          }));
+      if (!waited_) return absl::OkStatus();
+    }
     for (Scrap& scrap : batch_) {
       const auto dispose = [&] {
         return scrap.Dispose(driver, queue_.device_);
@@ -72,6 +90,7 @@ class ReleaseQueue::Disposal final : public UnlockedAction {
   }
 
   absl::StatusOr<Block*> Commit(absl::Status result) override {
+    if (waited_) ++queue_.counters_.device_waits;
     for (; done_ > 0; --done_) {
       queue_.TakeOffCounters(batch_.front());
       const std::function<void()> on_gone = std::move(batch_.front().on_gone);
@@ -87,6 +106,7 @@ class ReleaseQueue::Disposal final : public UnlockedAction {
   std::list<Scrap> batch_;
   size_t done_ = 0;
   bool counted_ = false;
+  bool waited_ = false;
 };
 
 Scrap& ReleaseQueue::Add(Scrap scrap) {
@@ -98,6 +118,22 @@ Scrap& ReleaseQueue::Add(Scrap scrap) {
 void ReleaseQueue::Add(std::list<Scrap>& scrap) noexcept {
   for (const Scrap& added : scrap) leaving_bytes_ += added.reserved_bytes;
   queue_.splice(queue_.end(), scrap);
+}
+
+void ReleaseQueue::RequireDeviceWait() {
+  for (Scrap& scrap : queue_) scrap.after_device_wait = !scrap.mappings.empty();
+}
+
+Scrap* ReleaseQueue::Salvage(const SegmentSupplier& supplier, size_t least,
+                             size_t most) {
+  for (Scrap& scrap : queue_) {
+    if (scrap.supplier.get() == &supplier && IsHeard(scrap) &&
+        least <= scrap.segment.bytes && scrap.segment.bytes <= most) {
+      TakeOffCounters(scrap);
+      return &scrap;
+    }
+  }
+  return nullptr;
 }
 
 absl::StatusOr<std::unique_ptr<UnlockedAction>> ReleaseQueue::Next() {
@@ -145,11 +181,10 @@ absl::Status ReleaseQueue::TakeReady(std::list<Scrap>& batch) {
   bool mappings_remain = is_disposing();
   for (auto next = queue_.begin(); next != queue_.end();) {
     const auto scrap = next++;
-    if (scrap->supplier != nullptr && !capturing.has_value()) {
+    if (WouldRuinCapture(*scrap) && !capturing.has_value()) {
       BLOCKYARD_ASSIGN_OR_RETURN(capturing, IsCaptureUnderWay());
     }
-    if ((scrap->announcement != nullptr && !scrap->announcement->heard) ||
-        (scrap->supplier != nullptr && *capturing) ||
+    if (!IsHeard(*scrap) || (WouldRuinCapture(*scrap) && *capturing) ||
         (scrap->addresses.has_value() && mappings_remain)) {
       mappings_remain = mappings_remain || !scrap->mappings.empty();
       continue;

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "allocator/memory/announcer.h"
 #include "allocator/memory/scrap.h"
+#include "allocator/memory/segment_supplier.h"
 #include "allocator/memory/unlocked_action.h"
 #include "stats/counters.h"
 #include "stream/capture_watch.h"
@@ -39,6 +40,13 @@ class ReleaseQueue {
   Scrap& Add(Scrap scrap);
   // For scrap that was made ahead of a step that cannot be undone.
   void Add(std::list<Scrap>& scrap) noexcept;
+  // Has the mappings that are queued now outlast a device-wide wait.
+  void RequireDeviceWait();
+
+  // A segment of `supplier`, from `least` to `most` bytes, that waits for a
+  // capture to end; or null. It is taken off the counters. To keep it, clear
+  // its `supplier` before the lock is next dropped.
+  Scrap* Salvage(const SegmentSupplier& supplier, size_t least, size_t most);
 
   // The next thing to tell or to give back; or null.
   absl::StatusOr<std::unique_ptr<UnlockedAction>> Next();

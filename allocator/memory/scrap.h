@@ -27,6 +27,8 @@ struct Scrap {
   // What observers must hear first. It is cleared when it is announced.
   std::optional<Event> notice;
   std::shared_ptr<const Announcement> announcement;
+  // Whether to wait for the device before unmapping anything.
+  bool after_device_wait = false;
 
   // These are given back in this order.
   std::vector<Range> mappings;

@@ -70,8 +70,17 @@ class SegmentSource::Growing final : public UnlockedAction {
 
 absl::StatusOr<Answer> SegmentSource::Supply(Request& request, size_t room,
                                              Horizon /*horizon*/) {
-  const Growth growth = supplier_->SizeFor(request.fit.bytes, total_bytes_);
+  Growth growth = supplier_->SizeFor(request.fit.bytes, total_bytes_);
+  growth.preferred_bytes += request.spare_bytes;
   request.needed_bytes = growth.least_bytes;
+  // A capture keeps segments from being freed, so the next graph gets those of
+  // the last one.
+  if (Scrap* scrap = context_.releases.Salvage(*supplier_, growth.least_bytes,
+                                               2 * growth.preferred_bytes)) {
+    BLOCKYARD_ASSIGN_OR_RETURN(Block * block, Add(scrap->segment, request));
+    scrap->supplier = nullptr;
+    return block != nullptr ? Answer::Found(block) : Answer::StartOver();
+  }
   if (growth.least_bytes > room) return Answer();
   // Spare room in a segment cannot be given back, so take none when memory is
   // short, or when the segment could not be split.

@@ -15,6 +15,7 @@
 #include "base/bytes.h"
 #include "base/format.h"
 #include "base/range.h"
+#include "stream/timeline.h"
 
 namespace blockyard::internal {
 
@@ -35,6 +36,14 @@ std::vector<Block*> BlocksAt(const Arena& arena, Range range) {
 
 bool IsPending(const Block* block) {
   return block->state == Block::State::kPending;
+}
+
+// The caller answers only for the graphs that share the pool.
+bool IsHeldByOtherGraph(const Block& block, const Pool& pool) {
+  return std::ranges::any_of(block.uses, [&pool](const Timeline* use) {
+    return use->kind == Timeline::Kind::kGraph && !use->is_destroyed_graph() &&
+           !pool.Serves(*use);
+  });
 }
 
 }  // namespace
@@ -58,6 +67,13 @@ absl::StatusOr<Block*> ClaimRange(Address address, size_t requested_bytes,
         "the %d bytes at %#x are not a free range of pool %d for a block of "
         "that size",
         requested_bytes, address, pool.id()));
+  }
+  for (const Block* block : blocks) {
+    if (!IsHeldByOtherGraph(*block, pool)) continue;
+    return absl::InvalidArgumentError(
+        SafeFormat("cannot claim the memory at %#x: it was recorded in the "
+                   "capture of a graph that still exists",
+                   block->address));
   }
 
   // Only this stream is ordered after the uses of a pending block, so it gets

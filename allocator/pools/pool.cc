@@ -10,17 +10,18 @@
 #include "allocator/memory/segment_supplier.h"
 #include "allocator/types.h"
 #include "base/ids.h"
-#include "stream/fences.h"
+#include "base/reserve.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {
 
 Pool::Pool(MemoryContext& memory, PoolId id, Backing backing,
-           const PoolOptions& options, Timeline* graph)
+           const PoolOptions& options, bool is_graphs_own)
     : small_{.lanes = LaneSet(id, kSmall, backing, memory.blocks)},
       large_{.lanes = LaneSet(id, kLarge, backing, memory.blocks)},
       was_locked_(options.locked),
-      graph_(graph),
+      is_graphs_own_(is_graphs_own),
+      has_graph_lifetimes_(memory.info.has_graph_lifetimes),
       state_(options.locked ? State::kLocked : State::kOpen) {
   const std::shared_ptr<SegmentSupplier> supplier =
       options.allocate ? CallersSupplier(memory.device, options)
@@ -35,8 +36,15 @@ Pool::Pool(MemoryContext& memory, PoolId id, Backing backing,
   }
 }
 
-void Pool::NoteCapture() {
+void Pool::NoteCapture(Timeline& graph) {
   assert(!is_released());
+  if (Serves(graph)) return;
+  ReserveMore(graphs_, 1);
+  // Without graph lifetimes, the list would only ever grow.
+  std::erase_if(graphs_, [this](const Timeline* earlier) {
+    return !has_graph_lifetimes_ || earlier->is_destroyed_graph();
+  });
+  graphs_.push_back(&graph);
   state_ = State::kCaptured;
 }
 
@@ -46,12 +54,20 @@ void Pool::Release(Tick now) {
   released_at_ = now;
 }
 
-void Pool::Update(Fences& fences, Tick waited_at) {
-  if (graph_ != nullptr && !is_released() && fences.Progress(*graph_, 1) > 0) {
-    Release(fences.NextTick());
-  }
-  if (state_ == State::kDraining && waited_at >= released_at_)
-    state_ = State::kReleased;
+void Pool::Update(Tick waited_at) {
+  if (!graphs_may_use()) return;
+  std::erase_if(graphs_, [](const Timeline* graph) {
+    return graph->is_destroyed_graph();
+  });
+  // A graph counts as destroyed only once all its launches have ended.
+  const bool all_destroyed =
+      graphs_.empty() && (has_graph_lifetimes_ || is_graphs_own_);
+  const bool is_over = state_ == State::kDraining
+                           ? all_destroyed || waited_at >= released_at_
+                           : all_destroyed && is_graphs_own_;
+  if (!is_over) return;
+  state_ = State::kReleased;
+  graphs_.clear();
 }
 
 }  // namespace blockyard::internal

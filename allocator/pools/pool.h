@@ -1,15 +1,16 @@
 #ifndef BLOCKYARD_ALLOCATOR_POOLS_POOL_H_
 #define BLOCKYARD_ALLOCATOR_POOLS_POOL_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "allocator/blocks/lane_set.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/memory_source.h"
 #include "allocator/types.h"
 #include "base/ids.h"
-#include "stream/fences.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {
@@ -33,15 +34,22 @@ class Pool {
     kReleased,  // It takes no more requests, and goes with its last memory.
   };
 
-  // `graph` is set if the pool is made for one capture, and ends with its
+  // `is_graphs_own` says that it is made for one capture, and ends with its
   // graph.
   Pool(MemoryContext& memory, PoolId id, Backing backing,
-       const PoolOptions& options, Timeline* graph = nullptr);
+       const PoolOptions& options, bool is_graphs_own = false);
 
   PoolId id() const { return small_.lanes.idle().pool(); }
   Backing backing() const { return small_.lanes.idle().backing(); }
   bool was_locked() const { return was_locked_; }
-  Timeline* graph() const { return graph_; }
+  bool is_graphs_own() const { return is_graphs_own_; }
+  // The graphs that it has served, and that are not known to be destroyed.
+  const std::vector<Timeline*>& graphs() const { return graphs_; }
+  // Whether `graph` may use any of its memory until the pool is released.
+  bool Serves(const Timeline& graph) const {
+    return state_ == State::kCaptured &&
+           std::ranges::count(graphs_, &graph) > 0;
+  }
   Arena& arena(SizeKind kind) { return kind == kSmall ? small_ : large_; }
   const Arena& arena(SizeKind kind) const {
     return kind == kSmall ? small_ : large_;
@@ -65,17 +73,19 @@ class Pool {
   }
 
   // These two require that the pool is not released.
-  void NoteCapture();
+  void NoteCapture(Timeline& graph);
   void Release(Tick now);
   // Moves on to any state that has become due. All work on the device is known
   // to have passed `waited_at`.
-  void Update(Fences& fences, Tick waited_at);
+  void Update(Tick waited_at);
 
  private:
   Arena small_;
   Arena large_;
   const bool was_locked_;
-  Timeline* const graph_;
+  const bool is_graphs_own_;
+  const bool has_graph_lifetimes_;
+  std::vector<Timeline*> graphs_;
   State state_;
   Tick released_at_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "allocator/pools/pool_table.h"
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane.h"
+#include "allocator/blocks/lane_set.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/pools/pool.h"
 #include "allocator/reuse/horizons.h"
@@ -47,14 +49,13 @@ absl::StatusOr<Pool*> PoolTable::Find(PoolId id) {
           : SafeFormat("device %d has no pool %d", memory_.device, id));
 }
 
-Pool& PoolTable::ForGraph(Timeline& graph, Backing backing) {
+Pool& PoolTable::ForGraph(const Timeline& graph, Backing backing) {
   for (auto item = pools_.rbegin(); item != pools_.rend(); ++item) {
     Pool& pool = *item->second;
-    if (pool.graph() == &graph && pool.backing() == backing &&
-        !pool.is_released())
+    if (pool.is_graphs_own() && pool.Serves(graph) && pool.backing() == backing)
       return pool;
   }
-  return Add(++last_id_, backing, {}, &graph);
+  return Add(++last_id_, backing, {}, /*is_graphs_own=*/true);
 }
 
 absl::StatusOr<PoolId> PoolTable::Create(const PoolOptions& options) {
@@ -80,11 +81,16 @@ absl::Status PoolTable::Release(PoolId id, bool may_delete) {
         SafeFormat("pool %d is built in and cannot be released", id));
   }
   BLOCKYARD_ASSIGN_OR_RETURN(Pool * pool, Find(id));
-  if (pool->graph() != nullptr) {
+  if (pool->is_graphs_own()) {
     return absl::InvalidArgumentError(
         SafeFormat("pool %d is released with its graph", id));
   }
   pool->Release(fences_.NextTick());
+  // The next request may come in a capture, when no stream can be fenced.
+  for (const SizeKind kind : kSizeKinds) {
+    for (const Lane* lane : pool->arena(kind).lanes.stocked())
+      horizons_.Want(*lane->timeline(), fences_.now());
+  }
   if (may_delete && pool->empty()) pools_.erase(id);
   return absl::OkStatus();
 }
@@ -101,7 +107,7 @@ size_t PoolTable::ReleaseIdle(size_t bytes, const Arena* except) {
   // The newest go first, so that the default pool keeps its cache longest.
   for (auto item = pools_.rbegin(); item != pools_.rend(); ++item) {
     Pool& pool = *item->second;
-    pool.Update(fences_, horizons_.waited_at());
+    pool.Update(horizons_.waited_at());
     for (const SizeKind kind : kSizeKinds) {
       Arena& arena = pool.arena(kind);
       if (total >= bytes) return total;
@@ -120,6 +126,24 @@ size_t PoolTable::ReleaseIdle(size_t bytes, const Arena* except) {
   return total;
 }
 
+bool PoolTable::ReleaseEnded() {
+  size_t total = 0;
+  ForEachArena([&](Pool& pool, Arena& arena) {
+    pool.Update(horizons_.waited_at());
+    if (pool.state() != Pool::State::kReleased || arena.source->empty()) return;
+    arena.lanes.Sweep(nullptr, horizons_);
+    total += arena.source->ReleaseIdle(SIZE_MAX);
+  });
+  return total > 0;
+}
+
+void PoolTable::Sweep(Horizon horizon) {
+  ForEachArena([&](Pool& pool, Arena& arena) {
+    pool.Update(horizons_.waited_at());
+    if (!pool.graphs_may_use()) arena.lanes.Sweep(nullptr, horizon);
+  });
+}
+
 void PoolTable::DropUnusedViews() {
   ForEachArena([this](const Pool& pool, Arena& arena) {
     if (!pool.keeps_memory()) arena.source->DropUnusedViews(horizons_);
@@ -128,7 +152,8 @@ void PoolTable::DropUnusedViews() {
 
 bool PoolTable::WaitWouldHelp() {
   bool helps = false;
-  ForEachArena([&](const Pool& pool, const Arena& arena) {
+  ForEachArena([&](Pool& pool, const Arena& arena) {
+    pool.Update(horizons_.waited_at());
     helps = helps || pool.state() == Pool::State::kDraining;
     if (helps || pool.graphs_may_use()) return;
     for (const Lane* lane : arena.lanes.stocked()) {
@@ -159,8 +184,9 @@ Backing PoolTable::Supported(Backing backing) {
 }
 
 Pool& PoolTable::Add(PoolId id, Backing backing, const PoolOptions& options,
-                     Timeline* graph) {
-  auto pool = std::make_unique<Pool>(memory_, id, backing, options, graph);
+                     bool is_graphs_own) {
+  auto pool =
+      std::make_unique<Pool>(memory_, id, backing, options, is_graphs_own);
   return *pools_.emplace(id, std::move(pool)).first->second;
 }
 

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/lane.h"
+#include "allocator/blocks/lane_set.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/pools/pool.h"
 #include "allocator/reuse/horizons.h"
@@ -32,17 +33,23 @@ class PoolTable {
   Pool& Of(const Lane& lane) const { return *pools_.at(lane.pool()); }
   Arena& ArenaOf(const Lane& lane) const { return Of(lane).arena(lane.kind()); }
   // The pool that serves a capture for which the caller has named none.
-  Pool& ForGraph(Timeline& graph, Backing backing);
+  Pool& ForGraph(const Timeline& graph, Backing backing);
 
   absl::StatusOr<PoolId> Create(const PoolOptions& options);
   // `may_delete` says that no other call holds a pointer to the pool.
   absl::Status Release(PoolId id, bool may_delete);
   // Deletes the released pools that have no memory left.
   void Prune();
+  size_t size() const { return pools_.size(); }
 
   // Makes scrap of at least `bytes` of idle memory if it can, but none of that
   // of `except`. Returns how much. The thread must be in relaxed capture mode.
   size_t ReleaseIdle(size_t bytes, const Arena* except);
+  // Likewise for all that is idle in pools that have ended. Returns whether
+  // there was any.
+  bool ReleaseEnded();
+  // Makes idle whatever the streams have finished with, on the same condition.
+  void Sweep(Horizon horizon);
   // Makes scrap of the views that no work uses any more, on the same condition.
   void DropUnusedViews();
   // Whether a device-wide wait would make any more of their memory idle.
@@ -56,7 +63,7 @@ class PoolTable {
   // Pages become segments on a device without virtual memory.
   Backing Supported(Backing backing);
   Pool& Add(PoolId id, Backing backing, const PoolOptions& options,
-            Timeline* graph = nullptr);
+            bool is_graphs_own = false);
 
   MemoryContext& memory_;
   Fences& fences_;

@@ -14,7 +14,7 @@ namespace blockyard::internal {
 
 DeviceWait::DeviceWait(Horizons& horizons, const Fences& fences,
                        CaptureWatch& captures, Counters& counters,
-                       bool& completed)
+                       bool* completed)
     : horizons_(horizons),
       captures_(captures),
       counters_(counters),
@@ -37,8 +37,9 @@ absl::Status DeviceWait::Run(CountedDriver driver) {
 
 absl::StatusOr<Block*> DeviceWait::Commit(absl::Status result) {
   counters_.device_waits += waited_for_.size();
-  completed_ = waited_for_.size() == devices_.size();
-  horizons_.NoteFinished(waited_for_, began_, completed_);
+  const bool all = waited_for_.size() == devices_.size();
+  if (completed_ != nullptr) *completed_ = all;
+  horizons_.NoteFinished(waited_for_, began_, all);
   BLOCKYARD_RETURN_IF_ERROR(result);
   return nullptr;
 }

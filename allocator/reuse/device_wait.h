@@ -20,9 +20,10 @@ namespace blockyard::internal {
 // used on. It passes over a device on which a capture is under way.
 class DeviceWait final : public UnlockedAction {
  public:
-  // Sets `completed` to whether it has waited for every device.
+  // Sets `*completed`, if that is given, to whether it has waited for every
+  // device.
   DeviceWait(Horizons& horizons, const Fences& fences, CaptureWatch& captures,
-             Counters& counters, bool& completed);
+             Counters& counters, bool* completed = nullptr);
 
   absl::Status Run(CountedDriver driver) override;
   absl::StatusOr<Block*> Commit(absl::Status result) override;
@@ -31,7 +32,7 @@ class DeviceWait final : public UnlockedAction {
   Horizons& horizons_;
   CaptureWatch& captures_;
   Counters& counters_;
-  bool& completed_;
+  bool* const completed_;
   // The wait says nothing of later frees.
   const Tick began_;
   const std::vector<int> devices_;

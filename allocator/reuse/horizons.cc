@@ -25,6 +25,12 @@ Tick Horizons::operator()(Timeline& stream, Tick wanted) const {
   return horizon;
 }
 
+void Horizons::Want(Timeline& stream, Tick tick) const {
+  fences_.Want(stream, tick);
+  if (all_streams_)
+    ForEachBusyStream([&](Timeline& other) { fences_.Want(other, tick); });
+}
+
 std::vector<Timeline*> Horizons::StreamsToAwait(const Block& block,
                                                 const Lane& taker) const {
   std::vector<Timeline*> streams;

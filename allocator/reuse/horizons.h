@@ -31,6 +31,8 @@ class Horizons {
 
   // Makes this a Horizon. The thread must be in relaxed capture mode.
   Tick operator()(Timeline& stream, Tick wanted) const;
+  // Asks for the fences that the horizon of `stream` needs to reach `tick`.
+  void Want(Timeline& stream, Tick tick) const;
   // The streams that must yet pass the free of `block`, which is free or
   // pending, before the stream of `taker` may have it.
   std::vector<Timeline*> StreamsToAwait(const Block& block,

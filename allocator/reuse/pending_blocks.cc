@@ -20,9 +20,11 @@ namespace {
 
 constexpr size_t kMaxKeptQueues = 16;
 
-// The tick at which a block whose uses have all finished joins its lane. An
-// anonymous stream is among the uses of its own blocks, so nothing is left.
+// The tick at which a block whose uses have all finished joins its lane. It is
+// 0 if those uses include all work on the block: a graph's that alone has used
+// it, or that of its own stream, which is among the uses if it is anonymous.
 Tick TickAfterUses(const Block& block) {
+  if (block.capture != nullptr) return 0;
   const Timeline* own = block.lane->timeline();
   const bool covered = std::ranges::any_of(
       block.uses,
@@ -113,6 +115,7 @@ void PendingBlocks::Settle(Block* block, Lane& lane, Tick freed_at) {
   memory_.counters.pending_blocks.Remove(lane.kind(), 1);
   memory_.counters.pending_bytes.Remove(lane.kind(), block->bytes);
   block->uses.resize(0);  // Unlike clear, this keeps the capacity.
+  block->capture = nullptr;
   block->lane = &lane;
   ReturnBlock(block, freed_at, memory_);
 }

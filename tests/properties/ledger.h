@@ -21,6 +21,11 @@ class Ledger {
  public:
   // Charges later pages and segments to `pool`.
   void ChargeTo(const ModelPool* pool) { pool_ = pool; }
+  // A segment may pass from a pool that has ended to the one under `block`.
+  void ChargeUnder(Address block) {
+    const auto after = mappings_.upper_bound(block);
+    if (after != mappings_.begin()) std::prev(after)->second->pool = pool_;
+  }
 
   void AddSegment(int device, Range range) {
     mappings_[range.begin] = Add(device, range.bytes);

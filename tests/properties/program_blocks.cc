@@ -112,6 +112,7 @@ ModelBlock* Program::Obtain(
   });
   Log("  gave %#x", block.range.begin);
   if (status.ok()) {
+    driver_.ledger().ChargeUnder(block.range.begin);
     Check(oracle_.Admit(block.range));
     return &model_.blocks.emplace_back(std::move(block));
   }
