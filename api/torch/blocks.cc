@@ -135,14 +135,19 @@ C10_NOINLINE void* Recover(int code, const Request& request, Pool* pool) {
   ThrowOutOfMemory(request, explanation);
 }
 
-void* Obtain(const Request& request) {
-  const std::shared_ptr<Pool> pool = C10_UNLIKELY(PoolTable::is_routing())
-                                         ? The<PoolTable>().Route(request)
-                                         : nullptr;
+void* ObtainFrom(Pool* pool, const Request& request) {
   void* ptr = nullptr;
-  const int code = TryToAllocate(&ptr, request, pool.get());
-  if (C10_LIKELY(code == BLOCKYARD_OK)) return ptr;
-  return Recover(code, request, pool.get());
+  const int code = TryToAllocate(&ptr, request, pool);
+  return C10_LIKELY(code == BLOCKYARD_OK) ? ptr : Recover(code, request, pool);
+}
+
+C10_NOINLINE void* ObtainRouted(const Request& request) {
+  return ObtainFrom(The<PoolTable>().Route(request).get(), request);
+}
+
+void* Obtain(const Request& request) {
+  return C10_UNLIKELY(PoolTable::is_routing()) ? ObtainRouted(request)
+                                               : ObtainFrom(nullptr, request);
 }
 
 C10_NOINLINE void* ObtainWatched(const Request& request) {
@@ -169,11 +174,11 @@ void ClaimBlock(void* ptr, const Request& request, blockyard_pool pool,
   if (IsWatched()) TellOfAllocation(ptr, stack);
 }
 
-void FreeBlock(void* ptr) {
+[[gnu::flatten]] void FreeBlock(void* ptr) {
   if (C10_UNLIKELY(IsWatched())) {
     FreeWatched(ptr);
   } else {
-    CheckFree(blockyard_free(ptr));
+    CheckFree(blockyard_allocator_free(nullptr, ptr));
   }
 }
 

@@ -9,7 +9,7 @@
 
 namespace blockyard::shim {
 
-void Check(int code) {
+C10_NOINLINE void Check(int code) {
   TORCH_CHECK(code == BLOCKYARD_OK, "blockyard: ", blockyard_last_error());
 }
 
@@ -53,8 +53,9 @@ std::vector<BlockInfo> AllBlocks(int device) {
 }
 
 cudaStream_t Introduce(c10::cuda::CUDAStream stream) {
+  if (stream.id() == 0) return nullptr;  // The default stream.
   cudaStream_t handle = stream.stream();
-  // So it is for external streams and the default one, but not for pooled ones.
+  // So it is for external streams, but not for pooled ones.
   if (stream.id() == reinterpret_cast<c10::StreamId>(handle)) return handle;
 
   // A collision only costs a repeated declaration.

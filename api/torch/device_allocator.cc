@@ -29,14 +29,6 @@
 namespace blockyard::shim {
 namespace {
 
-Request OnCurrentStream(size_t bytes) {
-  c10::DeviceIndex device = 0;
-  C10_CUDA_CHECK(c10::cuda::GetDevice(&device));
-  return {.bytes = bytes,
-          .device = device,
-          .stream = Introduce(c10::cuda::getCurrentCUDAStream(device))};
-}
-
 // All that depends on the layout of PyTorch's class. It only forwards.
 class DeviceAllocator final : public caching::CUDAAllocator {
   using Device = c10::DeviceIndex;
@@ -65,7 +57,7 @@ class DeviceAllocator final : public caching::CUDAAllocator {
   }
 
   // Blocks.
-  c10::DataPtr allocate(size_t bytes) override {
+  [[gnu::flatten]] c10::DataPtr allocate(size_t bytes) override {
     if (C10_UNLIKELY(!isEnabled())) return Replaced().allocate(bytes);
     const Request request = OnCurrentStream(bytes);
     return Own(AllocateBlock(request), request.device);
@@ -293,7 +285,19 @@ class DeviceAllocator final : public caching::CUDAAllocator {
 #endif
 
  private:
-  CUDAAllocator& Replaced() {
+  Request OnCurrentStream(size_t bytes) const {
+    Device device = 0;
+    // To ask CUDA, and to check its answer, each cost a good part of a hit.
+    if (device_count_.load(std::memory_order_relaxed) != 1) {
+      const cudaError_t error = c10::cuda::GetDevice(&device);
+      if (C10_UNLIKELY(error != cudaSuccess)) C10_CUDA_CHECK(error);
+    }
+    return {.bytes = bytes,
+            .device = device,
+            .stream = Introduce(c10::cuda::getCurrentCUDAStream(device))};
+  }
+
+  C10_NOINLINE CUDAAllocator& Replaced() {
     std::call_once(replaced_started_,
                    [this] { replaced_.init(c10::cuda::device_count()); });
     return replaced_;
