@@ -13,16 +13,22 @@ import workloads
 
 Json = dict[str, Any]
 
+_PEAKS = ("reserved", "requested")
+_PROMPT = (64, 64)  # Sequences, and tokens in each.
 
-def prepare() -> Json:
-    """Does the slow imports and the first use of the GPU."""
+_running: list[workloads.Steps] = []  # The job that first_pass has started.
+
+
+def prepare(allocator: str) -> Json:
+    """Makes the first use of the GPU, and checks which allocator served it."""
     # cuDNN's attention compiles a plan for each new shape, which would swamp the step times.
     torch.backends.cuda.enable_cudnn_sdp(False)
     torch.ones(8, 8, device="cuda").square().sum().item()
-    import transformers
-
-    for family in ("BertModel", "GPT2LMHeadModel", "LlamaForCausalLM", "MixtralForCausalLM"):
-        getattr(transformers, family)
+    found = torch.cuda.get_allocator_backend()
+    if found == "native":
+        found = "expandable" if torch.cuda.memory_snapshot()[0]["is_expandable"] else "default"
+    if found != allocator:
+        raise RuntimeError(f"the allocator is {found}, not {allocator}")
     return {"device": torch.cuda.get_device_name(), "torch": str(torch.__version__)}
 
 
@@ -81,30 +87,73 @@ def outputs(job: str, count: int) -> Json:
     }
 
 
-def memory_and_time(job: str, count: int, passes: int) -> Json:
-    """The peaks of a first pass from an empty cache, then the step time of further passes."""
-    left_over = torch.cuda.memory_reserved()
-    steps = _start(job)
-    first_pass = _take(steps, count)
+def _peaks() -> Json:
     stats = torch.cuda.memory_stats()
-    return {
-        "peak_reserved_bytes": stats["reserved_bytes.all.peak"],
-        "peak_requested_bytes": stats["requested_bytes.all.peak"],
-        "reserved_at_start_bytes": left_over,
-        "first_pass_seconds": first_pass,
-        "step_seconds": [_take(steps, count) / count for _ in range(passes)],
-        "retries": torch.cuda.memory_stats().get("num_alloc_retries"),
-    }
+    return {f"peak_{kind}_bytes": stats[f"{kind}_bytes.all.peak"] for kind in _PEAKS}
+
+
+def _set_limit(limit_bytes: int) -> None:
+    torch.cuda.set_per_process_memory_fraction(limit_bytes / torch.cuda.mem_get_info()[1])
+
+
+def _check_device_was_not_full(limit_bytes: int | None, error: Exception) -> None:
+    """Memory that is short on the device, not under the limit, would make a comparison unfair."""
+    room = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+    if limit_bytes is None or room < limit_bytes:
+        raise error
+
+
+def first_pass(job: str, count: int, limit_bytes: int | None) -> Json:
+    """Starts a job, which must be this process's first, and gives the peaks of one pass."""
+    at_start = {"reserved_at_start_bytes": torch.cuda.memory_reserved()}
+    if limit_bytes is not None:
+        _set_limit(limit_bytes)
+    try:
+        _running.append(_start(job))
+        _take(_running[0], count)
+    except torch.OutOfMemoryError as error:
+        _check_device_was_not_full(limit_bytes, error)
+        return {"out_of_memory": True}
+    return _peaks() | at_start
+
+
+def timed_pass(count: int, limit_bytes: int | None) -> Json:
+    """A further pass of that job, over the same shapes."""
+    retries = torch.cuda.memory_stats()["num_alloc_retries"]
+    try:
+        seconds = _take(_running[0], count)
+    except torch.OutOfMemoryError as error:
+        _check_device_was_not_full(limit_bytes, error)
+        return {"out_of_memory": True}
+    retries = torch.cuda.memory_stats()["num_alloc_retries"] - retries
+    return {"step_seconds": [seconds / count], "retries": retries}
+
+
+def load_generation_kernels() -> Json:
+    """A small model does it, so that the allocator learns next to nothing."""
+    workloads.generate(workloads.llama(1).bfloat16().eval(), workloads.tokens(*_PROMPT), 4)
+    return {}
+
+
+def first_generation(new_tokens: int) -> Json:
+    workloads.seed()
+    # Made in its final type, as a loaded model is, so that no conversion leaves a cache behind.
+    torch.set_default_dtype(torch.bfloat16)
+    model, prompt = workloads.llama(16).eval(), workloads.tokens(*_PROMPT)
+    torch.set_default_dtype(torch.float32)
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    workloads.generate(model, prompt, new_tokens)
+    torch.cuda.synchronize()
+    return _peaks() | {"step_seconds": [(time.perf_counter() - start) / new_tokens]}
 
 
 def survives(job: str, size: int, count: int, limit_bytes: int) -> Json:
-    torch.cuda.set_per_process_memory_fraction(limit_bytes / torch.cuda.mem_get_info()[1])
+    _set_limit(limit_bytes)
     try:
         _take(_start(job, size), count)
-    except torch.OutOfMemoryError:
-        # Memory that is short on the device, not under the limit, would make the search unfair.
-        if torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() < limit_bytes:
-            raise
+    except torch.OutOfMemoryError as error:
+        _check_device_was_not_full(limit_bytes, error)
         return {"survived": False}
     return {"survived": True}
 

@@ -10,13 +10,13 @@ import math
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
 import tables
-from worker import ALLOCATORS, Json, OutOfTimeError, Worker
+from worker import ALLOCATORS, Json, OutOfTimeError, Worker, set_up
 
 _T = TypeVar("_T")
 
@@ -40,15 +40,17 @@ SEARCHES = {
     "gnn_train": range(3000, 192_000, 3000),
     "bert_serve": range(24, 1536, 24),
 }
+TIGHT_JOBS = ("gpt2_train", "llama_lora", "moe_train", "gnn_train")
 SEARCH_STEPS = 50
 LOOP_ROUNDS = 9
 SPREAD_RUNS = 5
-# What matters most for its time comes first. `results` also warms the workers up.
-PARTS = ("results", "tiny", "jobs", "cupy", "pipeline", "search")
+# How much these reserve depends on how far the GPU lags, so they never share it.
+SEVERAL_STREAMS = ("fsdp_train", "bert_serve", tables.READ_BACK)
+PARTS = ("results", "tiny", "jobs", "generate", "tight", "cupy", "pipeline", "search")
 
 
-def in_parallel(function: Callable[[_T], Any], items: Iterable[_T]) -> list[Any]:
-    with ThreadPoolExecutor(32) as pool:
+def in_parallel(function: Callable[[_T], Any], items: Iterable[_T], most: int = 32) -> list[Any]:
+    with ThreadPoolExecutor(most) as pool:
         return list(pool.map(function, items))
 
 
@@ -68,6 +70,22 @@ def farthest(first: Json, runs: list[Json]) -> Json:
     return max(runs, key=lambda run: math.inf if "error" in run else tables.distance(first, run))
 
 
+def rotated(allocators: Sequence[str], turn: int) -> list[str]:
+    first = turn % len(allocators)
+    return [*allocators[first:], *allocators[:first]]
+
+
+def merge(total: Json, more: Json) -> None:
+    """Gathers samples, and keeps the highest of each figure and the first error."""
+    for key, value in more.items():
+        if isinstance(value, list):
+            total[key] = total.get(key, []) + value
+        elif isinstance(value, str):
+            total.setdefault(key, value)
+        else:
+            total[key] = max(total[key], value) if key in total else value
+
+
 class Benchmark:
     """Each part is a method. Only those that time nothing share the GPU between workers."""
 
@@ -76,10 +94,12 @@ class Benchmark:
         self._lock = threading.Lock()
         self._start = time.monotonic()
         self.found: Json = {}
+        self._are_used = False
         deadline = self._start + options.deadline
         self._workers = {name: Worker(name, options.timeout, deadline) for name in ALLOCATORS}
 
     def _call(self, allocator: str, name: str, *arguments: object) -> Json:
+        self._are_used |= name != "setting"
         result = self._workers[allocator].call(name, *arguments)
         if "traceback" in result:
             print(allocator, name, *arguments, result["traceback"], file=sys.stderr, flush=True)
@@ -87,6 +107,13 @@ class Benchmark:
 
     def stop(self) -> None:
         in_parallel(Worker.stop, self._workers.values())
+        self._are_used = False
+
+    def renew(self, allocators: Sequence[str] = ALLOCATORS) -> None:
+        """New processes, so that nothing of an earlier job counts against the next."""
+        if self._are_used:
+            self.stop()
+        in_parallel(lambda allocator: self._call(allocator, "setting"), allocators)
 
     def _record(self, result: Json, *path: str) -> None:
         with self._lock:
@@ -98,7 +125,7 @@ class Benchmark:
             partial.write_text(json.dumps(self.found, indent=1) + "\n")
             partial.replace(self._options.output)
         elapsed = time.monotonic() - self._start
-        print(f"{elapsed:4.0f} s", *path, result.get("error", ""), file=sys.stderr, flush=True)
+        print(f"{elapsed:4.0f} s", *path, *tables.errors(result), file=sys.stderr, flush=True)
 
     def note_deadline(self, part: str) -> None:
         self._record({"error": f"reached during `{part}`"}, "deadline")
@@ -129,12 +156,53 @@ class Benchmark:
             self._record(farthest(found["default"], reruns), "results", job, "default_again")
 
     def jobs(self) -> None:
-        for turn, job in enumerate(self._options.jobs):
-            passes = 0 if job == tables.READ_BACK else self._options.passes
-            first = turn % len(ALLOCATORS)
-            for allocator in ALLOCATORS[first:] + ALLOCATORS[:first]:
-                result = self._call(allocator, "memory_and_time", job, STEPS[job], passes)
-                self._record(result, "jobs", job, allocator)
+        for job in self._options.jobs:
+            self._time_job("jobs", job, ALLOCATORS, limit=None)
+
+    def tight(self) -> None:
+        """Under a limit so near the peak request that PyTorch must wait and unmap."""
+        for job in self._options.tight_jobs:
+            unlimited = self.found.get("jobs", {}).get(job, {}).get("expandable")
+            if unlimited is None:
+                self.renew(["expandable"])
+                unlimited = self._call("expandable", "first_pass", job, STEPS[job], None)
+            if "error" in unlimited:
+                self._record(unlimited, "tight", job)
+                continue
+            limit = int(self._options.tightness * unlimited["peak_requested_bytes"])
+            self._time_job("tight", job, tables.TIGHT_ALLOCATORS, limit)
+
+    def _time_job(self, part: str, job: str, allocators: Sequence[str], limit: int | None) -> None:
+        """In each round new processes make a first pass, and then take turns at timed ones."""
+        found: Json = {allocator: {"step_seconds": []} for allocator in allocators}
+        passes = 0 if job == tables.READ_BACK and limit is None else self._options.passes
+
+        def measure(allocator: str, name: str, *arguments: object) -> None:
+            if not found[allocator].keys() & {"error", "out_of_memory"}:
+                merge(found[allocator], self._call(allocator, name, *arguments, STEPS[job], limit))
+
+        for round_number in range(self._options.rounds if passes else 1):
+            self.renew(allocators)
+            together = 1 if job in SEVERAL_STREAMS else len(allocators)
+            in_parallel(lambda name: measure(name, "first_pass", job), allocators, together)
+            for turn in range(passes):
+                for allocator in rotated(allocators, round_number + turn):
+                    measure(allocator, "timed_pass")
+            self._record(found if limit is None else found | {"limit_bytes": limit}, part, job)
+
+    def generate(self) -> None:
+        """A process's first long generation, in which the allocator has seen no size before."""
+        found: Json = {allocator: {} for allocator in ALLOCATORS}
+        for round_number in range(self._options.generations):
+            self.renew()
+            in_parallel(
+                lambda name: merge(found[name], self._call(name, "load_generation_kernels")),
+                ALLOCATORS,
+            )
+            for allocator in rotated(ALLOCATORS, round_number):
+                result = self._call(allocator, "first_generation", self._options.tokens)
+                merge(found[allocator], result)
+            self._record(found, "generate")
 
     def tiny(self) -> None:
         rounds = [
@@ -158,6 +226,7 @@ class Benchmark:
     def search(self) -> None:
         for job in SEARCHES:
             if job in self._options.jobs:
+                self.renew()
                 in_parallel(self._search_one, [(job, allocator) for allocator in ALLOCATORS])
 
     def _search_one(self, task: tuple[str, str]) -> None:
@@ -174,23 +243,32 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--jobs", nargs="+", choices=STEPS, default=list(STEPS))
-    parser.add_argument("--passes", type=int, default=3, help="timed passes over each job")
+    parser.add_argument("--rounds", type=int, default=3, help="new processes for each job")
+    parser.add_argument("--passes", type=int, default=1, help="timed passes in each of those")
+    parser.add_argument("--generations", type=int, default=3, help="rounds of `generate`")
+    parser.add_argument("--tokens", type=int, default=500, help="new tokens in a generation")
+    parser.add_argument("--tight-jobs", nargs="+", choices=STEPS, default=TIGHT_JOBS)
+    parser.add_argument("--tightness", type=float, default=1.03, help="limit / peak request")
     parser.add_argument("--limit", type=float, default=7, help="GiB for each search")
     parser.add_argument("--timeout", type=float, default=90, help="seconds for one measurement")
     parser.add_argument("--deadline", type=float, default=math.inf, help="seconds for the run")
     parser.add_argument("--output", type=Path, default=Path("python-benchmarks.json"))
     parser.add_argument("--show", type=Path, metavar="JSON", help="only print earlier results")
     options = parser.parse_args()
+    if min(options.rounds, options.passes, options.generations, options.tokens) < 1:
+        parser.error("--rounds, --passes, --generations and --tokens must be at least 1")
     if options.show:
         print(tables.render(json.loads(options.show.read_text())))
         return 0
 
     options.output.parent.mkdir(parents=True, exist_ok=True)
+    set_up()
     benchmark = Benchmark(options)
     part = "start"
     try:
         benchmark.wait_until_ready()
         for part in options.parts:
+            benchmark.renew()
             getattr(benchmark, part)()
     except OutOfTimeError:
         benchmark.note_deadline(part)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from worker import ALLOCATORS, Json
 
 READ_BACK = "bert_serve_read_back"  # Reported, but not one of the eight jobs.
+TIGHT_ALLOCATORS = ("blockyard", "expandable")
 
 Row = Sequence[str]
 
@@ -86,6 +87,36 @@ def _time(found: Json) -> Iterator[Row]:
             yield job, *(_timing(samples, 1e-3) for samples in times), _ratio(*times[:2])
 
 
+def _generation(found: Json) -> Iterator[Row]:
+    yield "First generation", *ALLOCATORS, "blockyard / default", "blockyard / expandable"
+    if not any(errors(found)):
+        times = [found[name]["step_seconds"] for name in ALLOCATORS]
+        ratios = (_ratio(times[0], theirs) for theirs in times[1:])
+        yield "ms a token", *(_timing(samples, 1e-3) for samples in times), *ratios
+        peaks = [found[name]["peak_reserved_bytes"] for name in ALLOCATORS]
+        ratios = (_ratio(peaks[:1], [theirs]) for theirs in peaks[1:])
+        yield "Peak reserved, GiB", *(f"{peak / 2**30:.3f}" for peak in peaks), *ratios
+
+
+def _tight(found: Json) -> Iterator[Row]:
+    yield "Step under a limit, ms", "GiB", *TIGHT_ALLOCATORS, "ratio", "retries a pass"
+    for job, results in _complete(found, TIGHT_ALLOCATORS).items():
+        runs = [results[name] for name in TIGHT_ALLOCATORS]
+        times: list[list[float]] = [
+            [] if "out_of_memory" in run else run["step_seconds"] for run in runs
+        ]
+        yield (
+            job,
+            f"{results['limit_bytes'] / 2**30:.2f}",
+            *(
+                "out of memory" if "out_of_memory" in run else _timing(samples, 1e-3)
+                for run, samples in zip(runs, times, strict=True)
+            ),
+            _ratio(*times) if all(times) else "",
+            " and ".join(str(run.get("retries", "-")) for run in runs),
+        )
+
+
 def _loop(title: str) -> Callable[[Json], Iterator[Row]]:
     def rows(found: Json) -> Iterator[Row]:
         if "error" not in found:
@@ -120,6 +151,8 @@ _TABLES = [
     ("results", _results),
     ("jobs", _memory),
     ("jobs", _time),
+    ("generate", _generation),
+    ("tight", _tight),
     ("tiny", _loop("Tiny tensor operations")),
     ("cupy", _loop("Small CuPy allocations")),
     ("pipeline", _pipeline),

@@ -15,18 +15,40 @@ Json = dict[str, Any]
 
 ALLOCATORS = ("blockyard", "default", "expandable")
 
+# Imported once, by a process from which every worker is forked. None of them may start CUDA,
+# as torch_geometric does.
+_SLOW_IMPORTS = [
+    "torch",
+    "torch.distributed.fsdp",
+    "torchvision",
+    "peft",
+    *(f"transformers.models.{m}.modeling_{m}" for m in ("bert", "gpt2", "llama", "mixtral")),
+]
+# These leave a job running for the next call.
+_UNFINISHED = ("first_pass", "timed_pass")
+
 
 class OutOfTimeError(Exception):
     """The deadline of the whole run has passed."""
 
 
-def _choose(allocator: str) -> None:
+def set_up() -> None:
+    """Call it before the first worker starts."""
     for name in ("PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"):
         os.environ.pop(name, None)
+    os.environ.update(
+        # Deterministic products need it; it is the size that recent GPUs get anyway.
+        CUBLAS_WORKSPACE_CONFIG=":4096:8",
+        OMP_NUM_THREADS="2",
+        # Or asking whether there is a GPU would start CUDA, which does not survive a fork.
+        PYTORCH_NVML_BASED_CUDA_CHECK="1",
+    )
+    multiprocessing.set_forkserver_preload(_SLOW_IMPORTS)
+
+
+def _choose(allocator: str) -> None:
     if allocator == "expandable":
         os.environ["PYTORCH_ALLOC_CONF"] = "expandable_segments:True"
-    # Deterministic products need the first; it is the size that recent GPUs get anyway.
-    os.environ.update(CUBLAS_WORKSPACE_CONFIG=":4096:8", OMP_NUM_THREADS="2")
     if allocator == "blockyard":
         importlib.import_module("blockyard.torch").install(strict=True)
 
@@ -36,7 +58,7 @@ def _serve(allocator: str, connection: Connection) -> None:
     _choose(allocator)
     warnings.simplefilter("ignore")
     measurements = importlib.import_module("measurements")
-    setting = measurements.prepare()
+    setting = measurements.prepare(allocator)
     measurements.clean_up()
     while True:
         name, arguments = connection.recv()
@@ -45,7 +67,8 @@ def _serve(allocator: str, connection: Connection) -> None:
         except Exception as error:
             result = {"error": f"{error!r:.300}", "traceback": traceback.format_exc()}
         try:
-            measurements.clean_up()
+            if name not in _UNFINISHED:
+                measurements.clean_up()
         except Exception:
             # A GPU fault fails every later call, so this process is spent.
             connection.send({"error": traceback.format_exc(), **result, "spent": True})
@@ -54,7 +77,7 @@ def _serve(allocator: str, connection: Connection) -> None:
 
 
 class Worker:
-    """Starts at once. A failure costs one result, and the next call starts a new process."""
+    """Starts at once. After a failure, or stop(), the next call starts a new process."""
 
     def __init__(self, allocator: str, timeout: float, deadline: float) -> None:
         self._deadline = deadline
@@ -63,7 +86,7 @@ class Worker:
         self._start()
 
     def _start(self) -> None:
-        context = multiprocessing.get_context("spawn")
+        context = multiprocessing.get_context("forkserver")
         self._connection, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(self._allocator, theirs), daemon=True)
         self._process.start()
@@ -90,5 +113,6 @@ class Worker:
         return result
 
     def stop(self) -> None:
-        self._process.kill()
+        if self._process.is_alive():
+            self._process.kill()
         self._process.join()

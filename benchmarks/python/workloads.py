@@ -89,19 +89,23 @@ def resnet50_train() -> Steps:
     )
 
 
+def generate(model: torch.nn.Module, prompt: torch.Tensor, new_tokens: int) -> torch.Tensor:
+    return model.generate(
+        prompt,
+        attention_mask=torch.ones_like(prompt),
+        max_new_tokens=new_tokens,
+        min_new_tokens=new_tokens,
+        do_sample=False,
+        pad_token_id=0,
+    )
+
+
 def llama_generate() -> Steps:
     """Decoding with a key-value cache that grows at every token."""
     model = llama(4).bfloat16().eval()
     while True:
         prompt = tokens(random.randint(8, 64), random.randint(200, 2000))
-        yield model.generate(
-            prompt,
-            attention_mask=torch.ones_like(prompt),
-            max_new_tokens=32,
-            min_new_tokens=32,
-            do_sample=False,
-            pad_token_id=0,
-        )
+        yield generate(model, prompt, 32)
 
 
 def moe_train(longest: int = 1536) -> Steps:

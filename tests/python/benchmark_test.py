@@ -12,16 +12,26 @@ MEASUREMENTS = """
 import os, sys, time
 ours = "blockyard.torch" in sys.modules
 expandable = "PYTORCH_ALLOC_CONF" in os.environ
-def prepare(): return {"device": "made up", "torch": "0"}
+jobs_here = []
+def prepare(allocator): return {"device": "made up", "torch": "0"}
 def clean_up(): pass
 def outputs(job, count):
     value = float(ours and job == "moe_train")
     return {"digest": str(value), "sums": [value] * count, "finite_steps": count}
-def memory_and_time(job, count, passes):
+def first_pass(job, count, limit):
     if ours and job == "gpt2_train": os._exit(1)
-    peak = (1 if ours else 4 if expandable else 8) << 30
-    times = [1.5 - ours] * passes
-    return dict(peak_reserved_bytes=peak, peak_requested_bytes=1, step_seconds=times)
+    if expandable and limit and job == "gnn_train": return {"out_of_memory": True}
+    jobs_here.append(job)
+    peak = len(jobs_here) * (1 if ours else 4 if expandable else 8) << 30
+    return dict(peak_reserved_bytes=peak, peak_requested_bytes=100 << 30)
+def timed_pass(count, limit):
+    assert len(jobs_here) == 1
+    return {"step_seconds": [1.5 - ours + bool(limit)], "retries": 7 * expandable}
+def load_generation_kernels(): return {}
+def first_generation(tokens):
+    jobs_here.append("generate")
+    peak = len(jobs_here) * (1 if ours else 2) << 30
+    return {"peak_reserved_bytes": peak, "step_seconds": [0.02 if ours else 0.025]}
 def survives(job, size, count, limit):
     if job == "bert_serve": time.sleep(100)
     return {"survived": size <= (100 if ours else 50)}
@@ -44,9 +54,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def benchmark(folder):
-    result = python(
-        "run.py", "--jobs", "gpt2_train", "moe_train", "bert_serve_read_back", cwd=folder
-    )
+    jobs = ["--jobs", "gpt2_train", "moe_train", "bert_serve_read_back"]
+    result = python("run.py", *jobs, "--tight-jobs", "moe_train", "gnn_train", cwd=folder)
     return result, json.loads((folder / "python-benchmarks.json").read_text())
 
 
@@ -57,6 +66,10 @@ def benchmark(folder):
         "moe_train | differs by 1, BEYOND",
         "geometric mean of 1 jobs | | | | | 0.250",
         "moe_train | 500.00 ± 0.0% | 1500.00 ± 0.0% | 1500.00 ± 0.0% | 0.333",
+        "ms a token | 20.00 ± 0.0% | 25.00 ± 0.0% | 25.00 ± 0.0% | 0.800",
+        "Peak reserved, GiB | 1.000 | 2.000 | 2.000 | 0.500",
+        "moe_train | 103.00 | 1500.00 ± 0.0% | 2500.00 ± 0.0% | 0.600 | 0 and 7",
+        "gnn_train | 103.00 | 1500.00 ± 0.0% | out of memory |",
         "4.00 ± 0.0% | 0.500",
         "2.00 ± 0.0% | 1.500",
         "gpt2_train | 96 | 48 | 48",
@@ -64,6 +77,13 @@ def benchmark(folder):
 )
 def test_tables_follow_from_the_measurements(benchmark, row):
     assert row in re.sub(" +", " ", benchmark[0].stdout)
+
+
+def test_each_round_of_each_job_has_processes_of_its_own(benchmark):
+    # The made-up peak grows with each job that a process has run.
+    found = benchmark[1]["jobs"]["moe_train"]["default"]
+    assert found["peak_reserved_bytes"] == 8 << 30
+    assert len(found["step_seconds"]) == 3
 
 
 def test_failure_costs_one_result_and_fails_the_run(benchmark):
