@@ -29,7 +29,7 @@ absl::StatusOr<size_t> BisectLimit(
       progress(replays / (replays + to_come));
     }
     const size_t middle = low + (high - low) / 2;
-    const absl::Status status = run_under(middle * kFitPrecision);
+    absl::Status status = run_under(middle * kFitPrecision);
     const bool is_short = absl::IsResourceExhausted(status);
     if (status.ok()) {
       high = middle;

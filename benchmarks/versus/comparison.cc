@@ -163,7 +163,7 @@ class Contest {
       ours = smallest.ok() ? Mib(*smallest) : kNever;
     }
     Verdict verdict = Judge(target, ours, Mib(theirs));
-    const absl::Status status = run_under(internal::RoundDown(
+    absl::Status status = run_under(internal::RoundDown(
         static_cast<size_t>(verdict.allowed * kMiB), internal::kFitPrecision));
     if (is_error(status)) return status;
     verdict.met &= status.ok();

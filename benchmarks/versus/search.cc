@@ -23,7 +23,7 @@ absl::StatusOr<std::vector<Find>> Search(
     finds.push_back({start, value});
   }
   const auto rank = [&] {
-    std::ranges::stable_sort(finds, std::greater(), &Find::score);
+    std::ranges::sort(finds, std::greater(), &Find::score);
   };
   rank();
   Random random(seed);

@@ -76,7 +76,7 @@ std::string FormatWorst(const std::vector<Entry>& entries, Target target,
       misses.push_back(&entry);
     }
   }
-  std::ranges::stable_sort(misses, std::greater(), [&](const Entry* entry) {
+  std::ranges::sort(misses, std::greater(), [&](const Entry* entry) {
     return entry->comparison.verdicts.at(target).score();
   });
   misses.resize(std::min(misses.size(), count));

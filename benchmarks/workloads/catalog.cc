@@ -114,7 +114,7 @@ absl::Status WriteTrace(const internal::Trace& trace, const std::string& path) {
   std::vector<uint64_t> ids(trace.slot_count);
   uint64_t next_id = 0;
   for (const internal::Row row : trace.rows) {
-    switch (row.action) {
+    switch (const Action action = row.action; action) {
       case Action::kAlloc:
         ids[row.slot] = next_id++;
         out << "alloc," << ids[row.slot] << "," << row.bytes << ","
