@@ -12,7 +12,7 @@ from matplotlib import pyplot
 
 # Each allocator's label and colour. The colours stay apart for colour-blind readers.
 SHOWN = {
-    "blockyard-pages": ("blockyard", "#0072b2"),
+    "blockyard-torch": ("blockyard", "#0072b2"),
     "cudaMallocAsync": ("cudaMallocAsync", "#009e73"),
     "pytorch-expandable": ("PyTorch, expandable segments", "#e69f00"),
     "pytorch-default": ("PyTorch, default", "#999999"),

@@ -16,14 +16,17 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/types/span.h"
 #include "base/bytes.h"
 #include "base/status_macros.h"
 #include "benchmarks/allocators/entrant.h"
 #include "benchmarks/isolation.h"
 #include "benchmarks/measures/calls.h"
 #include "benchmarks/measures/lag.h"
+#include "benchmarks/measures/model.h"
 #include "benchmarks/measures/replay.h"
 #include "benchmarks/measures/scale.h"
+#include "benchmarks/measures/stalls.h"
 #include "benchmarks/measures/statistics.h"
 #include "benchmarks/measures/workload.h"
 #include "benchmarks/plan.h"
@@ -45,12 +48,20 @@ std::vector<Task> TasksFor(const Entrant& entrant, const Plan& plan) {
                      }});
   }
   for (Task& task : CallTasks(entrant)) tasks.push_back(std::move(task));
-  for (const Workload& workload : plan.workloads) {
-    // cudaFree waits for the device, so it cannot fall behind.
-    if (entrant.sampled) break;
-    tasks.push_back({"lag", workload.name, [&] {
-                       return MeasureLag(entrant, workload, plan.replay);
-                     }});
+  // cudaFree waits for the device, so it cannot fall behind.
+  if (!entrant.sampled && !entrant.is_floor) {
+    for (const Workload& workload : plan.workloads) {
+      tasks.push_back({"lag", workload.name, [&] {
+                         return MeasureLag(entrant, workload, plan.replay);
+                       }});
+    }
+    for (Task& task : StallTasks(entrant)) tasks.push_back(std::move(task));
+  }
+  if (entrant.model.has_value()) {
+    for (const Workload& workload : plan.workloads) {
+      tasks.push_back({"model", workload.name,
+                       [&] { return CheckModel(entrant, workload.calls); }});
+    }
   }
   std::erase_if(tasks, [&](const Task& task) {
     return !plan.sections.contains(task.section);
@@ -61,7 +72,7 @@ std::vector<Task> TasksFor(const Entrant& entrant, const Plan& plan) {
 // Keeps the cost of starting the GPU runtime out of the first cold pass.
 absl::Status WarmUp(const Entrant& entrant) {
   BLOCKYARD_ASSIGN_OR_RETURN(const Trial trial, Trial::Start(entrant));
-  BLOCKYARD_ASSIGN_OR_RETURN(void* const reader, trial.device->NewStream());
+  BLOCKYARD_ASSIGN_OR_RETURN(void* const reader, trial.NewStream());
   for (const size_t bytes : {internal::kKiB, 32 * internal::kMiB}) {
     void* const block = trial.allocator->Allocate(bytes, nullptr);
     if (block == nullptr) break;
@@ -76,9 +87,20 @@ absl::StatusOr<std::vector<Result>> RunEntrant(const Entrant& entrant,
                                                const std::vector<Task>& tasks,
                                                const Plan& plan) {
   BLOCKYARD_RETURN_IF_ERROR(entrant.prepare());
-  return RunIsolated(
-      entrant.name, [&] { return WarmUp(entrant); }, tasks,
-      plan.timeout_seconds);
+  std::vector<Result> results;
+  for (auto rest = absl::MakeConstSpan(tasks); !rest.empty();) {
+    // An emptied allocator may remember the last trace, so each gets a process.
+    const bool alone = entrant.is_process_wide && rest[0].section == "replay";
+    const size_t count = alone ? 1 : rest.size();
+    BLOCKYARD_ASSIGN_OR_RETURN(
+        const std::vector<Result> some,
+        RunIsolated(
+            entrant.name, [&] { return WarmUp(entrant); }, rest.first(count),
+            plan.timeout_seconds));
+    results.insert(results.end(), some.begin(), some.end());
+    rest.remove_prefix(count);
+  }
+  return results;
 }
 
 // The rest return whether all of blockyard's measurements succeeded.
@@ -104,7 +126,8 @@ bool RunEntrants(const Plan& plan, Results& results) {
                   : absl::StrCat(entrant.name,
                                  " did not run: ", rows.status().message()));
     const bool kept = rows.ok() && Keep(*rows, results);
-    succeeded &= kept || !entrant.is_blockyard;
+    const bool lacks_torch = absl::IsUnavailable(rows.status());
+    succeeded &= kept || lacks_torch || !entrant.is_blockyard;
   }
   return succeeded;
 }
@@ -154,7 +177,12 @@ void CheckAgainstDriver(const Plan& plan, Results& results) {
 
 int Run(const Plan& plan) {
   Results results{.driver = plan.driver, .device = plan.device};
-  bool succeeded = RunEntrants(plan, results);
+  bool succeeded = true;
+  for (int round = 0; round < plan.rounds; ++round) {
+    results.notes.clear();
+    succeeded &= RunEntrants(plan, results);
+  }
+  results.rows = MergeRounds(results.rows);
   if (plan.sections.contains("scale")) succeeded &= RunScale(plan, results);
   if (plan.sections.contains("transfers")) {
     succeeded &= RunTransfers(plan, results);

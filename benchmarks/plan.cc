@@ -42,19 +42,23 @@ ABSL_FLAG(
     "recipes such as serving:7, or files of your own. They may also follow "
     "the flags. The default is tuned.");
 ABSL_FLAG(Words, allocators, {},
-          "Any of blockyard-pages, blockyard-segments, cudaMalloc, "
-          "cudaMallocAsync, cub, rmm-pool, pytorch-default and "
-          "pytorch-expandable; or blockyard, pytorch or none. The default is "
-          "all.");
+          "Any of blockyard-torch, blockyard-pages, blockyard-segments, "
+          "pytorch-default, pytorch-expandable, floor-nothing, floor-stream, "
+          "cudaMalloc, cudaMallocAsync, cub and rmm-pool; or blockyard, "
+          "pytorch, floor or none. The default is all.");
 ABSL_FLAG(std::string, variants, "",
           "More settings of blockyard to run side by side, with semicolons "
           "between them: 'slack:0%;backing:segments,max_split_size:64MiB'.");
 ABSL_FLAG(Words, sections, Words({"replay", "calls", "transfers"}),
-          "Any of replay, calls, transfers, latency (percentiles), lag (the "
-          "device a step behind the host) and scale (10 million rows); or "
-          "all.");
+          "Any of replay, calls, transfers, latency (percentiles and the "
+          "slowest call), stalls (calls that wait for others' work), lag (the "
+          "device a step behind the host), model (PyTorch against its model) "
+          "and scale (10 million rows); or all.");
 ABSL_FLAG(Words, limits, Words({"1.05"}),
           "Limits to replay under, as multiples of the peak request.");
+ABSL_FLAG(int, rounds, 1,
+          "How often the allocators take turns at everything, each time in new "
+          "processes. Figures are medians over the rounds.");
 ABSL_FLAG(int, cold_passes, 1, "Cold passes, each on a fresh allocator.");
 ABSL_FLAG(int, warm_passes, 5, "Warm passes. Times are medians.");
 ABSL_FLAG(std::string, driver, "",
@@ -76,8 +80,8 @@ absl::Status BadFlag(absl::string_view flag, absl::string_view value,
 }
 
 absl::StatusOr<std::set<std::string>> ChooseSections() {
-  std::set<std::string> all = {"replay", "calls", "latency",
-                               "lag",    "scale", "transfers"};
+  std::set<std::string> all = {"replay", "calls",     "latency", "lag",
+                               "scale",  "transfers", "stalls",  "model"};
   std::set<std::string> chosen;
   for (const std::string& section : absl::GetFlag(FLAGS_sections)) {
     if (section == "all") return all;
@@ -146,10 +150,12 @@ absl::StatusOr<std::vector<Entrant>> ChooseEntrants(const fs::path& data,
       BlockyardEntrant("blockyard-pages", base + ",backing:pages"),
       BlockyardEntrant("blockyard-segments", base + ",backing:segments")};
   for (const auto& peers :
-       {CudaEntrants(), RmmEntrants(), TorchEntrants(data / "allocators")}) {
+       {TorchEntrants(data / "allocators"), CudaEntrants(), RmmEntrants()}) {
     for (Entrant peer : peers) {
       peer.options = base;
-      entrants.push_back(std::move(peer));
+      // The shim leads, as it is the path that most users take.
+      const auto place = peer.is_blockyard ? entrants.begin() : entrants.end();
+      entrants.insert(place, std::move(peer));
     }
   }
   const Words names = absl::GetFlag(FLAGS_allocators);
@@ -165,7 +171,8 @@ absl::StatusOr<std::vector<Entrant>> ChooseEntrants(const fs::path& data,
     const auto matches = [&](const std::string& name) {
       return IsNamed(entrant, name);
     };
-    return (!entrant.is_blockyard && driver != "cuda") ||
+    const bool needs_cuda = !entrant.is_blockyard || entrant.is_process_wide;
+    return (needs_cuda && driver != "cuda") ||
            (!names.empty() && absl::c_none_of(names, matches));
   });
   const Words variants = absl::StrSplit(absl::GetFlag(FLAGS_variants), ';',
@@ -209,8 +216,12 @@ absl::StatusOr<Plan> PlanFromCommandLine(int argc, char** argv) {
   Words traces = absl::GetFlag(FLAGS_traces);
   traces.insert(traces.end(), files.begin(), files.end());
 
-  Plan plan{.json_path = UserPath(absl::GetFlag(FLAGS_json)),
+  Plan plan{.rounds = absl::GetFlag(FLAGS_rounds),
+            .json_path = UserPath(absl::GetFlag(FLAGS_json)),
             .timeout_seconds = absl::GetFlag(FLAGS_timeout)};
+  if (plan.rounds < 1) {
+    return absl::InvalidArgumentError("--rounds must be at least 1");
+  }
   BLOCKYARD_ASSIGN_OR_RETURN(plan.sections, ChooseSections());
   BLOCKYARD_ASSIGN_OR_RETURN(plan.replay, ChooseReplaySettings());
   plan.replay.latency = plan.sections.contains("latency");

@@ -20,6 +20,7 @@ struct Plan {
   std::vector<Entrant> entrants;
   std::vector<Workload> workloads;
   ReplaySettings replay;
+  int rounds = 1;
   std::string json_path;  // Empty for none.
   unsigned timeout_seconds = 0;
 };

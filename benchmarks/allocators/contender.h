@@ -36,6 +36,8 @@ class Contender {
   virtual void Free(void* block, void* stream) = 0;
   virtual void Record(void* block, void* stream) = 0;
   virtual Usage ReadUsage() = 0;
+  // A stream of the allocator's own framework, or null if it has none.
+  virtual void* NewStream() { return nullptr; }
 
   // The first error other than running out of memory; empty if none.
   std::string failure() {
@@ -52,6 +54,15 @@ class Contender {
  private:
   std::mutex mutex_;
   std::string failure_;
+};
+
+// What stands behind PyTorch's allocator interface in torch_peer.cc.
+enum class TorchBackEnd : uint8_t {
+  kDefault,
+  kExpandable,
+  kShim,
+  kNothing,     // It returns at once.
+  kStreamOnly,  // It first asks for the current device and stream.
 };
 
 }  // namespace blockyard::benchmarks

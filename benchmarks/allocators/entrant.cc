@@ -28,4 +28,9 @@ absl::Status Trial::Check() const {
   return failure.empty() ? absl::OkStatus() : absl::InternalError(failure);
 }
 
+absl::StatusOr<void*> Trial::NewStream() const {
+  if (void* const stream = allocator->NewStream()) return stream;
+  return device->NewStream();
+}
+
 }  // namespace blockyard::benchmarks

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "benchmarks/allocators/contender.h"
 #include "benchmarks/allocators/device.h"
+#include "trace/pytorch_model/model.h"
 
 namespace blockyard::benchmarks {
 
@@ -20,7 +22,12 @@ struct Entrant {
   std::string note;     // How it is set up and measured.
   std::string options;  // Of its Device.
   bool is_blockyard = false;
-  bool sampled = false;  // Too slow for a whole trace.
+  bool sampled = false;   // Too slow for a whole trace.
+  bool is_floor = false;  // It holds no memory, so only its times count.
+  // A process has only one, which is emptied between trials and not made anew.
+  bool is_process_wide = false;
+  // Set if it is what trace/pytorch_model imitates.
+  std::optional<internal::pytorch_model::Mode> model;
   // Runs before the entrant's process starts. An error says why it is absent.
   std::function<absl::Status()> prepare = absl::OkStatus;
   std::function<absl::StatusOr<std::unique_ptr<Contender>>(Device&,
@@ -34,7 +41,8 @@ std::vector<Entrant> CudaEntrants();
 // RMM's pool.
 std::vector<Entrant> RmmEntrants();
 inline constexpr char kRmmName[] = "rmm-pool";
-// PyTorch's default and expandable segments. `folder` holds torch_peer.cc.
+// All that is called through PyTorch's interface: blockyard's shim, PyTorch's
+// two allocators and the floors. `folder` holds torch_peer.cc.
 std::vector<Entrant> TorchEntrants(const std::string& folder);
 inline constexpr char kBaselineName[] = "pytorch-default";
 
@@ -44,6 +52,8 @@ struct Trial {
                                      size_t limit = kNoLimit);
   // The allocator's failure, if it had one.
   absl::Status Check() const;
+  // A stream as the allocator's users would make it.
+  absl::StatusOr<void*> NewStream() const;
 
   std::unique_ptr<Device> device;
   std::unique_ptr<Contender> allocator;

@@ -48,7 +48,7 @@ absl::StatusOr<Metrics> Measure(const Entrant& entrant, const Case& test) {
   std::vector<void*> streams(test.threads + (test.records ? 1 : 0));
   for (void*& stream : streams) {
     BLOCKYARD_ASSIGN_OR_RETURN(
-        stream, test.foreign ? device.NewForeignStream() : device.NewStream());
+        stream, test.foreign ? device.NewForeignStream() : trial.NewStream());
   }
   std::atomic<bool> failed = false;
   const auto body = [&](benchmark::State& state) {

@@ -12,7 +12,7 @@
 namespace blockyard::benchmarks {
 
 Player::Player(Trial trial, const internal::Trace& trace)
-    : trial_(std::move(trial)), trace_(trace), blocks_(trace.slot_count) {}
+    : trial_(std::move(trial)), trace_(&trace), blocks_(trace.slot_count) {}
 
 Player::~Player() { FreeLeftovers(); }
 
@@ -22,8 +22,7 @@ absl::StatusOr<Player> Player::Start(const Entrant& entrant,
   BLOCKYARD_ASSIGN_OR_RETURN(Trial trial, Trial::Start(entrant, limit));
   Player player(std::move(trial), trace);
   while (player.streams_.size() < trace.stream_count) {
-    BLOCKYARD_ASSIGN_OR_RETURN(void* const stream,
-                               player.trial_.device->NewStream());
+    BLOCKYARD_ASSIGN_OR_RETURN(void* const stream, player.trial_.NewStream());
     player.streams_.push_back(stream);
   }
   BLOCKYARD_RETURN_IF_ERROR(player.Settle());

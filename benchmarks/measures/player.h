@@ -25,13 +25,16 @@ class Player {
   const Trial& trial() const { return trial_; }
   const std::vector<void*>& streams() const { return streams_; }
 
+  // Plays `trace` from now on. It must differ from the first only in its sizes.
+  void Switch(const internal::Trace& trace) { trace_ = &trace; }
+
   // Makes one pass, calling `before_row` with each row's index. False if it ran
   // out of memory. Rows must not ask for 0 bytes; kEmptyCache is passed over.
   template <typename Hook>
   bool Play(Hook before_row) {
     Contender& allocator = *trial_.allocator;
-    const internal::Row* const rows = trace_.rows.data();
-    const size_t count = trace_.rows.size();
+    const internal::Row* const rows = trace_->rows.data();
+    const size_t count = trace_->rows.size();
     void* const* const streams = streams_.data();
     Block* const blocks = blocks_.data();
     for (size_t i = 0; i < count; ++i) {
@@ -69,7 +72,7 @@ class Player {
   Player(Trial trial, const internal::Trace& trace);
 
   Trial trial_;
-  const internal::Trace& trace_;
+  const internal::Trace* trace_;
   std::vector<void*> streams_ = {nullptr};
   std::vector<Block> blocks_;  // By slot.
 };

@@ -1,5 +1,6 @@
 #include "benchmarks/measures/replay.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -95,21 +96,60 @@ absl::Status MeasureWarm(Player& player, const internal::Trace& trace,
   return absl::OkStatus();
 }
 
+// Each pass has sizes that no earlier one had.
+absl::Status MeasureVaried(Player& player, const internal::Trace& trace,
+                           Metrics& metrics) {
+  std::vector<double> times;
+  for (const double factor : {0.99, 0.96, 0.98, 0.97, 0.975}) {
+    const internal::Trace varied = ScaleSizes(trace, factor);
+    player.Switch(varied);
+    const absl::StatusOr<Pass> pass =
+        TimePass(player, trace.rows.size(), /*sampled=*/false);
+    player.Switch(trace);
+    BLOCKYARD_RETURN_IF_ERROR(pass.status());
+    times.push_back(pass->ns_per_call);
+  }
+  metrics["varied_ns"] = Median(times);
+  return absl::OkStatus();
+}
+
 // Each figure includes one reading of the clock.
-absl::Status MeasureLatency(Player& player, size_t calls, Metrics& metrics) {
+absl::StatusOr<std::vector<double>> TimeEachCall(Player& player, size_t calls) {
   std::vector<Clock::time_point> starts(calls + 1);
   const bool completed =
       player.Play([&](size_t row) { starts[row] = Clock::now(); });
   starts.back() = Clock::now();
   BLOCKYARD_RETURN_IF_ERROR(CheckPass(player, completed));
+  player.FreeLeftovers();
+  BLOCKYARD_RETURN_IF_ERROR(player.Settle());
   std::vector<double> times(calls);
   for (size_t i = 0; i < calls; ++i) {
     times[i] = Nanoseconds(starts[i + 1] - starts[i]);
   }
+  return times;
+}
+
+absl::Status MeasureLatency(Player& player, size_t calls, Metrics& metrics) {
+  BLOCKYARD_ASSIGN_OR_RETURN(std::vector<double> times,
+                             TimeEachCall(player, calls));
   metrics["p50_ns"] = Quantile(times, 0.5);
   metrics["p99_ns"] = Quantile(times, 0.99);
   metrics["p99.9_ns"] = Quantile(times, 0.999);
   return absl::OkStatus();
+}
+
+// All that follows the last cold pass, on the same allocator.
+absl::Status MeasureLaterPasses(Player& player, const internal::Trace& trace,
+                                bool sampled, const ReplaySettings& settings,
+                                Metrics& metrics) {
+  BLOCKYARD_RETURN_IF_ERROR(MeasureWarm(
+      player, trace, sampled, sampled ? 1 : settings.warm_passes, metrics));
+  if (sampled) return absl::OkStatus();
+  if (settings.latency) {
+    BLOCKYARD_RETURN_IF_ERROR(
+        MeasureLatency(player, trace.rows.size(), metrics));
+  }
+  return MeasureVaried(player, trace, metrics);
 }
 
 }  // namespace
@@ -132,14 +172,25 @@ absl::StatusOr<Metrics> MeasureReplay(const Entrant& entrant,
                                MeasureCold(player, trace, sampled, metrics));
     cold_times.push_back(cold);
     if (i < settings.cold_passes) continue;
-    BLOCKYARD_RETURN_IF_ERROR(MeasureWarm(
-        player, trace, sampled, sampled ? 1 : settings.warm_passes, metrics));
-    if (settings.latency && !sampled) {
-      BLOCKYARD_RETURN_IF_ERROR(
-          MeasureLatency(player, trace.rows.size(), metrics));
-    }
+    BLOCKYARD_RETURN_IF_ERROR(
+        MeasureLaterPasses(player, trace, sampled, settings, metrics));
   }
   metrics["cold_ns"] = Median(cold_times);
+  if (entrant.is_floor) {
+    std::erase_if(metrics, [](const auto& metric) {
+      return !metric.first.ends_with("_ns");
+    });
+    return metrics;
+  }
+  if (!sampled) {
+    metrics["first_pass_ns"] =
+        metrics["cold_ns"] * static_cast<double>(trace.rows.size());
+  }
+  if (settings.latency && !sampled) {
+    BLOCKYARD_ASSIGN_OR_RETURN(
+        metrics["slowest_ns"],
+        TimeSlowestCall(entrant, trace, settings.cold_passes));
+  }
 
   const auto completes = [&](size_t limit) -> absl::StatusOr<bool> {
     // An allocator with no cache has nothing to give back.
@@ -155,6 +206,19 @@ absl::StatusOr<Metrics> MeasureReplay(const Entrant& entrant,
   BLOCKYARD_RETURN_IF_ERROR(
       MeasureLimits(workload, settings, completes, metrics));
   return metrics;
+}
+
+absl::StatusOr<double> TimeSlowestCall(const Entrant& entrant,
+                                       const internal::Trace& trace,
+                                       int passes) {
+  std::vector<double> slowest;
+  for (int i = 0; i < passes; ++i) {
+    BLOCKYARD_ASSIGN_OR_RETURN(Player player, Player::Start(entrant, trace));
+    BLOCKYARD_ASSIGN_OR_RETURN(const std::vector<double> times,
+                               TimeEachCall(player, trace.rows.size()));
+    slowest.push_back(std::ranges::max(times));
+  }
+  return Median(slowest);
 }
 
 absl::Status MeasureLimits(

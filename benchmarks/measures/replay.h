@@ -10,6 +10,7 @@
 #include "benchmarks/allocators/entrant.h"
 #include "benchmarks/measures/workload.h"
 #include "benchmarks/results.h"
+#include "trace/trace.h"
 
 namespace blockyard::benchmarks {
 
@@ -24,6 +25,11 @@ struct ReplaySettings {
 absl::StatusOr<Metrics> MeasureReplay(const Entrant& entrant,
                                       const Workload& workload,
                                       const ReplaySettings& settings);
+
+// The slowest call of a first pass, in nanoseconds: the median over `passes`.
+absl::StatusOr<double> TimeSlowestCall(const Entrant& entrant,
+                                       const internal::Trace& trace,
+                                       int passes);
 
 // Adds "completes_under_X" to `metrics`, as 1 or 0, for each of the limits.
 absl::Status MeasureLimits(

@@ -1,5 +1,6 @@
 #include "benchmarks/measures/workload.h"
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -37,6 +38,16 @@ Workload MakeWorkload(std::string name, Trace trace) {
   }
   workload.whole = std::move(trace);
   return workload;
+}
+
+Trace ScaleSizes(Trace trace, double factor) {
+  const auto scale = [&](uint64_t bytes) {
+    return static_cast<uint64_t>(
+        std::ceil(static_cast<double>(bytes) * factor));
+  };
+  for (Row& row : trace.rows) row.bytes = scale(row.bytes);
+  trace.peak_requested_bytes = scale(trace.peak_requested_bytes);
+  return trace;
 }
 
 Trace SampleAtPeak(const Trace& trace) {

@@ -22,6 +22,9 @@ struct Workload {
 
 Workload MakeWorkload(std::string name, internal::Trace trace);
 
+// The same calls with every size multiplied by `factor`.
+internal::Trace ScaleSizes(internal::Trace trace, double factor);
+
 // Just the allocations of the blocks that are live at the peak.
 internal::Trace SampleAtPeak(const internal::Trace& trace);
 

@@ -1,6 +1,7 @@
 #include "benchmarks/report/summary.h"
 
 #include <cmath>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -34,6 +35,32 @@ const Result* FindResult(const std::vector<Result>& rows,
            row.allocator == allocator;
   });
   return found == rows.end() ? nullptr : &*found;
+}
+
+std::vector<Result> MergeRounds(const std::vector<Result>& rows) {
+  std::vector<Result> merged;
+  for (const Result& first : rows) {
+    if (FindResult(merged, first.section, first.name, first.allocator))
+      continue;
+    Result& result = merged.emplace_back(first);
+    std::map<std::string, std::vector<double>> samples;
+    for (const Result& row : rows) {
+      if (row.section != first.section || row.name != first.name ||
+          row.allocator != first.allocator) {
+        continue;
+      }
+      if (result.error.empty()) result.error = row.error;
+      for (const auto& [metric, value] : row.metrics) {
+        samples[metric].push_back(value);
+      }
+    }
+    for (auto& [metric, values] : samples) {
+      absl::c_sort(values);
+      const bool is_completion = absl::StartsWith(metric, "completes_");
+      result.metrics[metric] = values[is_completion ? 0 : values.size() / 2];
+    }
+  }
+  return merged;
 }
 
 void AddMeans(std::vector<Result>& rows, const std::string& section) {

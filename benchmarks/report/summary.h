@@ -20,6 +20,10 @@ const Result* FindResult(const std::vector<Result>& rows,
                          const std::string& section, const std::string& name,
                          const std::string& allocator);
 
+// One row for each measurement that `rows` repeat: with the median of each
+// figure, the worst of each completion, or else the first error.
+std::vector<Result> MergeRounds(const std::vector<Result>& rows);
+
 // Adds a kMeanName row for each allocator that measured every trace of
 // `section`: geometric means of times and ratios, and counts of completions.
 void AddMeans(std::vector<Result>& rows, const std::string& section);

@@ -53,6 +53,7 @@ std::string Whole(double value) { return absl::StrCat(std::llround(value)); }
 std::string Time(double ns) {
   return ns < 100 ? absl::StrFormat("%.1f", ns) : Whole(ns);
 }
+std::string Milliseconds(double ns) { return Hundredths(ns / 1e6); }
 std::string Times(double ratio) {
   return ratio < 0.1 ? absl::StrFormat("%.2gx", ratio)
                      : absl::StrFormat("%.*fx", ratio < 10 ? 2 : 1, ratio);
@@ -86,18 +87,40 @@ std::vector<Layout> Layouts() {
        {reserved,
         against,
         {kCompletes},
+        {"first_pass_ns", "first\npass, ms", Milliseconds},
         {"cold_ns", "cold\nns", Time},
+        {"cold_speedup", "speed vs\nPyTorch", Times},
         {"warm_ns", "warm\nns", Time},
         {"warm_speedup", "speed vs\nPyTorch", Times},
+        {"varied_ns", "varied\nns", Time},
+        {"varied_speedup", "speed vs\nPyTorch", Times},
         {"driver_calls", "driver\ncalls", Whole},
         {"page_moves", "page\nmoves", Whole},
         {"warm_reserved_ratio", "reserved,\nwarm too", Thousandths},
         {"driver_bytes_beyond_reserved", "uncounted\nMiB", Mebibytes}}},
       {"replay",
-       "Latency of single calls in a warm pass, with one reading of the clock.",
+       "Latency of single calls, with one reading of the clock: percentiles of "
+       "a warm pass,\nand the slowest of a first pass.",
        {{"p50_ns", "p50\nns", Whole},
         {"p99_ns", "p99\nns", Whole},
-        {"p99.9_ns", "p99.9\nns", Whole}}},
+        {"p99.9_ns", "p99.9\nns", Whole},
+        {"slowest_ns", "slowest\nms", Milliseconds}}},
+      {"stalls",
+       "Calls that may wait for work that is not theirs. A hit is a request "
+       "and its free.",
+       {{"slowest_ns", "slowest\nms", Milliseconds},
+        {"hit_ns", "mean hit\nns", Time},
+        {"growth_ns", "growth\nms", Milliseconds}}},
+      {"model",
+       "PyTorch against its model: with room to spare, halfway down to the "
+       "model's\nsmallest limit, at it, and just below. A run agrees if it "
+       "ends at the same call\nwith the same peak.",
+       {{"runs", "\nruns", Whole},
+        {"runs_that_agree", "that\nagree", Whole},
+        {"runs_that_end_alike", "that end\nalike", Whole},
+        {"peak_reserved_bytes", "peak with\nroom, MiB", Mebibytes},
+        {"modelled_peak_bytes", "modelled\nMiB", Mebibytes},
+        {"largest_gap_bytes", "largest\ngap, MiB", Mebibytes}}},
       {"lag",
        "Replay with the device a whole step behind the host.",
        {reserved, against, {kCompletes}, {"host_waits", "host\nwaits", Whole}}},
@@ -164,7 +187,9 @@ std::string FormatList(const Layout& layout, const std::vector<Result>& rows) {
   if (columns.empty()) return "";
   std::vector<Line> lines = {
       {"", ""},
-      {layout.section == "transfers" ? "case" : "trace", "allocator"}};
+      {layout.section == "transfers" || layout.section == "stalls" ? "case"
+                                                                   : "trace",
+       "allocator"}};
   for (const Column& column : columns) {
     const std::pair<std::string, std::string> heading =
         absl::StrSplit(column.heading, '\n');

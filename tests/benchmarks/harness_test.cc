@@ -102,6 +102,22 @@ TEST(ReportTest, AllocatorThatFailedATraceGetsNoMean) {
   EXPECT_THAT(FormatTables(results), ContainsRegex("FAILED: broken.*crashed"));
 }
 
+TEST(ReportTest, RoundsGiveMediansButHideNoFailure) {
+  const auto row = [](double ns, double completes) {
+    return Result{
+        "replay", "a", "ours", {{"warm_ns", ns}, {"completes_", completes}}};
+  };
+  const std::vector<Result> merged =
+      MergeRounds({row(90, 1),
+                   {"replay", "a", "peer"},
+                   row(20, 0),
+                   {"replay", "a", "peer", {}, "crashed"},
+                   row(30, 1)});
+  ASSERT_EQ(merged.size(), 2);
+  EXPECT_EQ(merged[0].metrics, row(30, 0).metrics);
+  EXPECT_EQ(merged[1].error, "crashed");
+}
+
 TEST(ReportTest, NamesStayTextInJson) {
   EXPECT_THAT(FormatJson(TwoTraces()), HasSubstr(R"("name": "b\"")"));
 }
@@ -113,6 +129,15 @@ TEST(WorkloadTest, SampleIsTheBlocksLiveAtThePeak) {
                             "free,1,,\nalloc,3,30,0\nfree,3,,\nalloc,4,4,0\n"));
   file.traces[0] = SampleAtPeak(file.traces[0]);
   EXPECT_EQ(internal::Describe(file), "device 0: +2@0 +30@0");
+}
+
+TEST(WorkloadTest, ScalingChangesEverySizeAndLeavesNoneEmpty) {
+  ASSERT_OK_AND_ASSIGN(
+      internal::TraceFile file,
+      internal::ReadContent(
+          "action,id,bytes,stream\nalloc,1,1,0\nalloc,2,200,0\nfree,2,,\n"));
+  file.traces[0] = ScaleSizes(file.traces[0], 0.75);
+  EXPECT_EQ(internal::Describe(file), "device 0: +1@0 +150@0 -150");
 }
 
 TEST(StepGatesTest, WorkWaitsForTheNextStepToEndOrForTheHost) {
