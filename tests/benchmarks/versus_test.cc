@@ -45,7 +45,7 @@ const std::map<std::string, std::string> kKnownMisses = {
     {"survivors:1", "limit full segments_limit segments_reserved"},
     {"comb:1", "segments_reserved"},
     {"phases:1", "time"},
-    {"appending:1", "time segments_limit segments_reserved"},
+    {"appending:1", "time segments_reserved"},
     {"pipeline:1", "time segments_limit"},
     {"decoding:2", "time segments_limit"},
     {"beams:2", "segments_limit"},
