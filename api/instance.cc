@@ -4,12 +4,12 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
@@ -18,6 +18,7 @@
 #include "allocator/options.h"
 #include "api/boundary.h"
 #include "base/ids.h"
+#include "base/mutex.h"
 #include "base/status_macros.h"
 #include "driver/driver.h"
 #include "driver/open_driver.h"
@@ -30,8 +31,9 @@ namespace {
 
 // What the process-wide instance will be made from.
 struct Plans {
-  std::mutex mutex;
-  std::vector<std::string> configured;  // On top of BLOCKYARD_CONF.
+  Mutex mutex;
+  // On top of BLOCKYARD_CONF.
+  std::vector<std::string> configured ABSL_GUARDED_BY(mutex);
 };
 
 Plans& ProcessPlans() {
@@ -39,8 +41,8 @@ Plans& ProcessPlans() {
   return *plans;
 }
 
-// Requires the plans' mutex.
-absl::StatusOr<Options> PlannedOptions(const Plans& plans) {
+absl::StatusOr<Options> PlannedOptions(const Plans& plans)
+    ABSL_EXCLUSIVE_LOCKS_REQUIRED(plans.mutex) {
   const char* text = std::getenv("BLOCKYARD_CONF");
   absl::StatusOr<Options> options = ParseOptions(text == nullptr ? "" : text);
   if (!options.ok()) {
@@ -99,7 +101,7 @@ absl::StatusOr<std::unique_ptr<Instance>> CreateInstance(Options options) {
 
 absl::StatusOr<Instance*> ProcessInstance() {
   Plans& plans = ProcessPlans();
-  const std::scoped_lock lock(plans.mutex);
+  const ScopedLock lock(plans.mutex);
   if (process_instance == nullptr) {
     BLOCKYARD_ASSIGN_OR_RETURN(const Options options, PlannedOptions(plans));
     BLOCKYARD_ASSIGN_OR_RETURN(auto instance, CreateInstance(options));
@@ -112,7 +114,7 @@ absl::StatusOr<Instance*> ProcessInstance() {
 absl::Status ConfigureProcess(std::string_view text) {
   if (Instance* made = process_instance) return made->allocator.Configure(text);
   Plans& plans = ProcessPlans();
-  const std::scoped_lock lock(plans.mutex);
+  const ScopedLock lock(plans.mutex);
   if (Instance* made = process_instance) return made->allocator.Configure(text);
   BLOCKYARD_RETURN_IF_ERROR(ParseOptions(text).status());
   plans.configured.emplace_back(text);
@@ -122,7 +124,7 @@ absl::Status ConfigureProcess(std::string_view text) {
 absl::StatusOr<Options> ProcessOptions() {
   if (const Instance* made = process_instance) return made->allocator.options();
   Plans& plans = ProcessPlans();
-  const std::scoped_lock lock(plans.mutex);
+  const ScopedLock lock(plans.mutex);
   return PlannedOptions(plans);
 }
 

@@ -4,11 +4,11 @@
 
 #include <atomic>
 #include <chrono>
+#include <condition_variable>
 #include <csignal>
 #include <cstddef>
 #include <cstdio>
 #include <memory>
-#include <mutex>
 #include <new>
 #include <string>
 #include <thread>
@@ -20,6 +20,7 @@
 #include "allocator/inspect/scopes.h"
 #include "allocator/types.h"
 #include "base/ids.h"
+#include "base/mutex.h"
 #include "base/range.h"
 #include "base/status_macros.h"
 #include "trace/recorder_file.h"
@@ -68,7 +69,7 @@ Recorder::~Recorder() {
 
 void Recorder::StopQueueing() {
   {
-    const std::scoped_lock lock(queue_lock_);
+    const ScopedLock lock(queue_lock_);
     if (std::exchange(stopped_, true)) return;
   }
   changed_.notify_one();
@@ -100,20 +101,24 @@ void Recorder::Queue(const Event& event) {
   const std::string* scope =
       allocated || failed ? scopes_.CurrentName() : nullptr;
 
-  std::unique_lock lock(queue_lock_);
-  queue_.emplace_back() = {.kind = event.kind,
-                           .device = event.device,
-                           .id = event.id,
-                           .bytes = event.range.bytes,
-                           .stream = event.stream,
-                           .scope = scope};
-  const size_t queued = queue_.size();
-  // The writer's core had this memory last.
-  __builtin_prefetch(ToPointer(ToAddress(&queue_.back()) + kPrefetchBytes), 1);
-  if (event.kind == Event::Kind::kReserve) grew_ = true;
-  const bool urgent = (allocated && std::exchange(grew_, false)) || failed ||
-                      stopped_ || queued >= kMaxQueued;
-  lock.unlock();
+  size_t queued = 0;
+  bool urgent = false;
+  {
+    const ScopedLock lock(queue_lock_);
+    queue_.emplace_back() = {.kind = event.kind,
+                             .device = event.device,
+                             .id = event.id,
+                             .bytes = event.range.bytes,
+                             .stream = event.stream,
+                             .scope = scope};
+    queued = queue_.size();
+    // The writer's core had this memory last.
+    __builtin_prefetch(ToPointer(ToAddress(&queue_.back()) + kPrefetchBytes),
+                       1);
+    if (event.kind == Event::Kind::kReserve) grew_ = true;
+    urgent = (allocated && std::exchange(grew_, false)) || failed || stopped_ ||
+             queued >= kMaxQueued;
+  }
 
   if (urgent) {
     WriteQueue();
@@ -123,9 +128,9 @@ void Recorder::Queue(const Event& event) {
 }
 
 void Recorder::WriteQueue() {
-  const std::scoped_lock file_lock(file_mutex_);
+  const ScopedLock file_lock(file_mutex_);
   {
-    const std::scoped_lock lock(queue_lock_);
+    const ScopedLock lock(queue_lock_);
     batch_.swap(queue_);
   }
   try {
@@ -137,14 +142,17 @@ void Recorder::WriteQueue() {
 }
 
 void Recorder::WriteUntilStopped() {
-  while (true) {
-    std::unique_lock lock(queue_lock_);
-    changed_.wait(lock, [this] { return stopped_ || !queue_.empty(); });
-    if (changed_.wait_for(lock, kWriteDelay, [this] { return stopped_; }))
-      return;
-    lock.unlock();
-    WriteQueue();
+  while (AwaitCalls()) WriteQueue();
+}
+
+bool Recorder::AwaitCalls() {
+  const ScopedLock lock(queue_lock_);
+  while (!stopped_ && queue_.empty()) changed_.wait(queue_lock_);
+  const auto due = std::chrono::steady_clock::now() + kWriteDelay;
+  while (!stopped_) {
+    if (changed_.wait_until(queue_lock_, due) == std::cv_status::timeout) break;
   }
+  return !stopped_;
 }
 
 }  // namespace blockyard::internal

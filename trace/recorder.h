@@ -4,16 +4,17 @@
 #include <atomic>
 #include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
 #include "absl/base/optimization.h"
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/inspect/scopes.h"
 #include "allocator/types.h"
+#include "base/mutex.h"
 #include "base/spin_lock.h"
 #include "trace/recorder_file.h"
 
@@ -52,20 +53,22 @@ class alignas(ABSL_CACHELINE_SIZE) Recorder {
   void GiveUp();
   void WriteQueue();
   void WriteUntilStopped();
+  // Waits until the queue has had calls for a moment. False once it is stopped.
+  bool AwaitCalls();
 
   Allocator& allocator_;
   const Scopes& scopes_;
   std::atomic<bool> failed_ = false;
 
-  std::mutex file_mutex_;  // Taken before queue_lock_.
-  const std::unique_ptr<RecorderFile> file_;
-  std::vector<RecordedCall> batch_;
+  Mutex file_mutex_;  // Taken before queue_lock_.
+  const std::unique_ptr<RecorderFile> file_ ABSL_PT_GUARDED_BY(file_mutex_);
+  std::vector<RecordedCall> batch_ ABSL_GUARDED_BY(file_mutex_);
 
   SpinLock queue_lock_;
   std::condition_variable_any changed_;
-  std::vector<RecordedCall> queue_;
-  bool grew_ = false;  // Since the last request.
-  bool stopped_ = false;
+  std::vector<RecordedCall> queue_ ABSL_GUARDED_BY(queue_lock_);
+  bool grew_ ABSL_GUARDED_BY(queue_lock_) = false;  // Since the last request.
+  bool stopped_ ABSL_GUARDED_BY(queue_lock_) = false;
 
   std::thread writer_;
 };

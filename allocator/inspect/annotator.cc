@@ -1,7 +1,6 @@
 #include "allocator/inspect/annotator.h"
 
 #include <memory>
-#include <mutex>
 #include <new>
 #include <utility>
 
@@ -9,6 +8,7 @@
 #include "allocator/allocator.h"
 #include "allocator/types.h"
 #include "base/ids.h"
+#include "base/mutex.h"
 #include "base/range.h"
 #include "base/status_macros.h"
 
@@ -56,19 +56,19 @@ void Annotator::Notify(void* context, const Event& event) {
 void Annotator::AddBlock(Range block) {
   const absl::StatusOr<Range> segment = allocator_.BaseAllocation(block.begin);
   if (!segment.ok()) return;
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   const auto [heap, is_new] = heaps_.try_emplace(segment->begin);
   if (is_new) heap->second = checker_->AddHeap(*segment);
   checker_->AddRegion(heap->second, block);
 }
 
 void Annotator::RemoveBlock(Range block) {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   checker_->RemoveRegion(block.begin);
 }
 
 void Annotator::RemoveHeaps(Range range) {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   for (auto heap = heaps_.lower_bound(range.begin);
        heap != heaps_.end() && heap->first < range.end();
        heap = heaps_.erase(heap)) {

@@ -3,11 +3,12 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/types.h"
+#include "base/mutex.h"
 #include "base/range.h"
 
 namespace blockyard::internal {
@@ -48,11 +49,11 @@ class Annotator {
 
   Allocator& allocator_;
 
-  std::mutex mutex_;
-  const std::unique_ptr<MemoryChecker> checker_;
+  Mutex mutex_;
+  const std::unique_ptr<MemoryChecker> checker_ ABSL_PT_GUARDED_BY(mutex_);
   // A heap is added with its first block, as the notice of new memory can come
   // after another thread has a block there.
-  std::map<Address, void*> heaps_;
+  std::map<Address, void*> heaps_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace blockyard::internal

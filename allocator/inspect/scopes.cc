@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
-#include <mutex>
 #include <new>
 #include <string>
 #include <string_view>
@@ -15,6 +14,7 @@
 #include "allocator/allocator.h"
 #include "allocator/types.h"
 #include "base/format.h"
+#include "base/mutex.h"
 #include "base/status_macros.h"
 #include "stats/escape.h"
 #include "stats/snapshot.h"
@@ -52,7 +52,7 @@ absl::Status Scopes::Push(std::string_view name) {
   }
   const std::string text = EscapeInvalidUtf8(name);
   ThreadState& state = ThisThread();
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   if (scopes_.size() == kMaxNames && !scopes_.contains(text)) {
     return absl::InvalidArgumentError(
         SafeFormat("there are %d scope names already", kMaxNames));
@@ -80,7 +80,7 @@ absl::Status Scopes::Pop() {
   // A child may leave a scope that its parent entered.
   if (!allocator_.CheckProcess().ok()) return absl::OkStatus();
   ThreadState& state = ThisThread();
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   const auto stack = stacks_.find(state.thread);
   if (stack == stacks_.end()) {
     return absl::FailedPreconditionError("this thread has no scope to pop");
@@ -94,7 +94,7 @@ absl::Status Scopes::Pop() {
 Scopes::NamedScope* Scopes::Innermost() const {
   ThreadState& state = ThisThread();
   if (state.owner != serial_) {
-    const std::scoped_lock lock(mutex_);
+    const ScopedLock lock(mutex_);
     const auto stack = stacks_.find(state.thread);
     state.innermost = stack == stacks_.end() ? nullptr : stack->second.back();
     state.owner = serial_;
@@ -120,7 +120,7 @@ void Scopes::Notify(void* context, const Event& event) {
 void Scopes::Charge(const Event& allocation) {
   NamedScope* scope = Innermost();
   if (scope == nullptr) return;
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   ScopeSnapshot& usage = scope->second[allocation.device];
   if (usage.name.empty()) usage.name = scope->first;
   blocks_[{allocation.device, allocation.id}] = &usage;
@@ -129,7 +129,7 @@ void Scopes::Charge(const Event& allocation) {
 }
 
 void Scopes::Refund(const Event& free) {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   const auto block = blocks_.find({free.device, free.id});
   if (block == blocks_.end()) return;
   block->second->current_bytes -= free.range.bytes;
@@ -137,7 +137,7 @@ void Scopes::Refund(const Event& free) {
 }
 
 void Scopes::ResetPeaks(int device) {
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   for (auto& [name, scope] : scopes_) {
     if (const auto usage = scope.find(device); usage != scope.end()) {
       usage->second.peak_bytes = usage->second.current_bytes;
@@ -148,7 +148,7 @@ void Scopes::ResetPeaks(int device) {
 absl::StatusOr<Snapshot> Scopes::TakeSnapshot() const {
   BLOCKYARD_RETURN_IF_ERROR(allocator_.CheckProcess());
   // Held throughout, so that no block of the snapshot loses its scope.
-  const std::scoped_lock lock(mutex_);
+  const ScopedLock lock(mutex_);
   BLOCKYARD_ASSIGN_OR_RETURN(Snapshot snapshot, allocator_.TakeSnapshot());
   for (DeviceSnapshot& device : snapshot.devices) {
     for (const auto& [name, scope] : scopes_) {

@@ -4,18 +4,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/hash/hash.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/types.h"
+#include "base/mutex.h"
 #include "stats/snapshot.h"
 
 namespace blockyard::internal {
@@ -67,12 +68,14 @@ class Scopes {
   Allocator& allocator_;
   const uint64_t serial_;
 
-  mutable std::mutex mutex_;
-  bool observing_ = false;
-  std::map<std::string, Scope> scopes_;
+  mutable Mutex mutex_;
+  bool observing_ ABSL_GUARDED_BY(mutex_) = false;
+  std::map<std::string, Scope> scopes_ ABSL_GUARDED_BY(mutex_);
   // By thread. None is empty. Abseil's tables do not survive a failed growth.
-  std::unordered_map<uint64_t, std::vector<NamedScope*>> stacks_;
-  std::unordered_map<BlockKey, ScopeSnapshot*, absl::Hash<BlockKey>> blocks_;
+  std::unordered_map<uint64_t, std::vector<NamedScope*>> stacks_
+      ABSL_GUARDED_BY(mutex_);
+  std::unordered_map<BlockKey, ScopeSnapshot*, absl::Hash<BlockKey>> blocks_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace blockyard::internal

@@ -1,14 +1,15 @@
 #include <cstddef>
-#include <mutex>
 #include <set>
 #include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "allocator/types.h"
 #include "api/blockyard.h"
 #include "api/boundary.h"
 #include "api/core/backing.h"
 #include "api/instance.h"
+#include "base/mutex.h"
 #include "base/range.h"
 #include "base/status_macros.h"
 
@@ -41,11 +42,11 @@ void Forward(void* target, const Event& event) {
 // call may reach one just after its removal.
 Observer ToObserver(blockyard_observer function, void* context) {
   struct Targets {
-    std::mutex mutex;
-    std::set<Target> all;
+    Mutex mutex;
+    std::set<Target> all ABSL_GUARDED_BY(mutex);
   };
   static auto* const targets = new Targets;
-  const std::scoped_lock lock(targets->mutex);
+  const ScopedLock lock(targets->mutex);
   const Target& target =
       *targets->all.emplace(reinterpret_cast<Address>(function), context).first;
   return {.notify = Forward, .context = const_cast<Target*>(&target)};

@@ -1,7 +1,6 @@
 #include "transfer/sharing/importer.h"
 
 #include <cstring>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,6 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "base/mutex.h"
 #include "base/status_macros.h"
 #include "transfer/sharing/channel.h"
 
@@ -38,18 +38,21 @@ absl::StatusOr<Address> Importer::Open(const Ticket& ticket, int device) {
 }
 
 absl::Status Importer::Close(Address address) {
-  std::unique_lock lock(mutex_);
-  auto closed = mappings_.extract(address);
-  if (closed.empty()) {
-    return absl::NotFoundError("no block of another process is open there");
+  std::map<Address, Mapping>::node_type closed;
+  std::vector<int> accessors;
+  {
+    const ScopedLock lock(mutex_);
+    closed = mappings_.extract(address);
+    if (closed.empty()) {
+      return absl::NotFoundError("no block of another process is open there");
+    }
+    accessors = AccessorsOf(closed.mapped().device);
   }
-  const std::vector<int> accessors = AccessorsOf(closed.mapped().device);
-  lock.unlock();
 
   for (const int accessor : accessors) {
     if (absl::Status status = driver_.SynchronizeDevice(accessor);
         !status.ok()) {
-      lock.lock();
+      const ScopedLock lock(mutex_);
       mappings_.insert(std::move(closed));
       return status;
     }
@@ -59,7 +62,7 @@ absl::Status Importer::Close(Address address) {
 
 absl::Status Importer::AllowPeer(int device, int accessor) {
   const RelaxedCaptureScope relaxed(driver_);
-  const std::lock_guard lock(mutex_);
+  const ScopedLock lock(mutex_);
   for (const auto& [address, mapping] : mappings_) {
     if (mapping.device != device) continue;
     BLOCKYARD_RETURN_IF_ERROR(
@@ -112,7 +115,7 @@ absl::Status Importer::FetchPages(const Ticket& ticket, Mapping& mapping) {
 }
 
 absl::Status Importer::Publish(Address address, const Mapping& mapping) {
-  const std::lock_guard lock(mutex_);
+  const ScopedLock lock(mutex_);
   for (const int accessor : AccessorsOf(mapping.device)) {
     BLOCKYARD_RETURN_IF_ERROR(
         driver_.SetAccess(mapping.device, mapping.addresses, accessor, true));

@@ -2,14 +2,15 @@
 #define BLOCKYARD_TRANSFER_SHARING_IMPORTER_H_
 
 #include <map>
-#include <mutex>
 #include <set>
 #include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/types.h"
+#include "base/mutex.h"
 #include "base/range.h"
 #include "driver/driver.h"
 #include "transfer/sharing/protocol.h"
@@ -43,13 +44,15 @@ class Importer {
   // Opens the mapping to its devices, and lists it under `address`.
   absl::Status Publish(Address address, const Mapping& mapping);
   absl::Status Unmap(const Mapping& mapping);
-  // `device` and its peers. Requires mutex_.
-  std::vector<int> AccessorsOf(int device) const;
+  // `device` and its peers.
+  std::vector<int> AccessorsOf(int device) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Driver& driver_;
-  std::mutex mutex_;
-  std::map<Address, Mapping> mappings_;
-  std::set<std::pair<int, int>> peers_;  // Device and accessor.
+  Mutex mutex_;
+  std::map<Address, Mapping> mappings_ ABSL_GUARDED_BY(mutex_);
+  // Device and accessor.
+  std::set<std::pair<int, int>> peers_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace blockyard::internal
