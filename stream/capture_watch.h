@@ -32,7 +32,7 @@ class CaptureWatch {
 
   // Waits for calls of RunOutsideCaptures, so hold no heap's lock.
   void AnnounceBegin(int device);
-  // False if none was announced.
+  // Gives false if no capture had been announced on `device`.
   bool AnnounceEnd(int device);
   bool IsAnnounced(int device) const { return announced_[device].load() > 0; }
 
@@ -41,7 +41,7 @@ class CaptureWatch {
   // Whether a capture that it follows is still under way.
   bool IsFollowing(uint64_t id);
 
-  // On `device`, or with none given on any device.
+  // Whether a capture is under way on `device`, or with none given on any.
   absl::StatusOr<bool> IsUnderWay(std::optional<int> device);
   // Runs `action` unless a capture is under way, and keeps announced ones from
   // starting meanwhile. Returns whether it ran, or its error.
@@ -54,7 +54,7 @@ class CaptureWatch {
     std::optional<EventHandle> event;
   };
 
-  // Requires the gate.
+  // The caller holds `announcement_gate_`.
   absl::StatusOr<bool> FindCapture(std::optional<int> device);
   absl::Status Join(Witness& witness, StreamRef stream);
 

@@ -36,7 +36,7 @@ class Fences {
   void RecordWanted(Timeline& timeline) {
     if (timeline.wanted > timeline.fenced()) Record(timeline, now_);
   }
-  // Records a fence after all frees so far, on the same condition.
+  // Records a fence after all frees so far. The handle must be live here too.
   void FenceNow(Timeline& timeline) {
     timeline.wanted = now_;
     RecordWanted(timeline);
@@ -51,7 +51,8 @@ class Fences {
   // Wants `tick`, polls, and returns `timeline.completed`. The thread must be
   // in relaxed capture mode.
   Tick Progress(Timeline& timeline, Tick tick);
-  // Just polls, and tells of a query that failed.
+  // Moves `timeline.completed` up to the last fence that has been passed.
+  // Unlike Progress it records nothing, and reports a query that failed.
   absl::Status Poll(Timeline& timeline);
   // Notes that a device-wide wait, begun after `tick`, has ended.
   void Complete(Timeline& timeline, Tick tick);

@@ -1,6 +1,7 @@
 #include "stream/stream_table.h"
 
 #include <atomic>
+#include <cassert>
 #include <cstdint>
 #include <memory>
 #include <new>
@@ -26,7 +27,7 @@ namespace {
 
 using Kind = Timeline::Kind;
 
-// No other anonymous timeline has an id.
+// This id tells a stand-in from the other anonymous timelines, which have none.
 constexpr uint64_t kStandInId = 1;
 
 }  // namespace
@@ -121,7 +122,7 @@ bool StreamTable::IsKnown(StreamRef stream) const {
 void StreamTable::Declare(const KnownStream& known) {
   const Key key = KeyOf(Kind::kKnown, known.stream);
   Timeline* timeline = Find(key);
-  // It keeps the blocks that it had as a foreign stream.
+  // A stream that was foreign keeps its timeline, and so its free blocks.
   const std::optional<uint64_t> id =
       timeline == nullptr ? IdIfAvailable(known.stream) : std::nullopt;
   if (id.has_value()) {
@@ -173,6 +174,7 @@ void StreamTable::FenceIfForeign(StreamRef stream) {
 }
 
 Timeline* StreamTable::Mark(Timeline& anonymous) noexcept {
+  assert(anonymous.is_anonymous());
   try {
     Timeline* timeline =
         Add(std::nullopt, {.stream = anonymous.stream, .marks = &anonymous});

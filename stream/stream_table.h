@@ -50,8 +50,8 @@ class StreamTable {
   // does, outside a capture.
   bool Confirm(Timeline& timeline);
 
-  // Whether a stream that has been met outside a capture may be behind it, with
-  // work that has not been seen to end.
+  // Whether `timeline` may stand for a stream with unfinished work. Streams
+  // that have been met only in captures do not count.
   bool MayBeBusy(const Timeline& timeline) const;
   // Whether the capture of `graph` is sure to be still under way.
   bool IsCapturing(const Timeline& graph) noexcept;

@@ -63,7 +63,8 @@ struct Timeline {
   Tick wanted = 0;
   // Of an ended stream: all its work that we know of precedes this tick.
   Tick ended_at = 0;
-  // Of a mark: the anonymous timeline whose work it covers. Never followed.
+  // Of a mark: the anonymous timeline whose work it covers. That may have been
+  // deleted, so the pointer is only ever compared.
   const Timeline* marks = nullptr;
   std::vector<Fence> fences;  // Not yet seen to be done; oldest first.
   std::shared_ptr<std::atomic<bool>> graph_destroyed;

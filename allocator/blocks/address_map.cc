@@ -35,7 +35,7 @@ absl::Status AddressMap::Include(Range range, SizeKind kind) {
       granule.small.store(owned_slots_.back().get());
     }
   }
-  // Only now, as the loop above may throw.
+  // Count the range only now, so that a throw above leaves it excluded.
   for (Address at = first; at < range.end(); at += kGranuleBytes) {
     ++GranuleOf(at)->ranges;
   }

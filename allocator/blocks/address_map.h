@@ -41,13 +41,15 @@ class AddressMap {
   void Set(Address address, SizeKind kind, Block* block) {
     assert(Includes(address));
     Granule& granule = *GranuleOf(address);
+    assert(kind == kLarge || granule.small.load(kRelaxed) != nullptr);
     std::atomic<Block*>& slot =
         kind == kLarge ? granule.large
                        : (*granule.small.load(kAcquire))[SlotOf(address)];
     slot.store(block, std::memory_order_release);
   }
 
-  // The live block that starts at `address`, if there is one; else any or null.
+  // The live block that starts at `address`. If there is none, this gives null
+  // or some other block.
   Block* Find(Address address) const {
     const Granule* granule = GranuleOf(address);
     if (granule == nullptr) return nullptr;
@@ -66,7 +68,8 @@ class AddressMap {
     GranuleOf(address)->hint.store(block, std::memory_order_release);
   }
 
-  // These include the live block around `address`, if there is one.
+  // A few blocks, one of which is the live block around `address` if there is
+  // such a block.
   absl::InlinedVector<Block*, 4> Candidates(Address address) const;
 
  private:

@@ -11,7 +11,7 @@
 
 namespace blockyard::internal {
 
-// This folder stores pointers to these two, and never follows them.
+// This folder stores pointers to these two, but never dereferences them.
 class Heap;
 struct View;
 
@@ -29,7 +29,7 @@ struct Block {
     kPending,    // Freed, but waiting for the streams in `uses`.
     kFree,       // On the free lists of `lane`.
     kWithheld,   // Unused, but kept off the lists while the lock is dropped.
-    kLent,       // In use at another address, as a part of `borrower`.
+    kLent,       // In use at another address, as a part of `lent_to`.
     kGap,        // Reserved addresses, with no pages mapped.
     kInTransit,  // Its pages are being mapped or unmapped.
     kIsland,     // It names an idle range in the middle of a free block.
@@ -59,7 +59,8 @@ struct Block {
   State state = State::kSpare;
   uint32_t waits = 0;  // How many of `uses` a pending block still waits for.
 
-  // All work on a free block is ordered before this free on its lane's stream.
+  // Once the lane's stream has passed this tick, all work on a free block has
+  // ended.
   Tick freed_at = 0;
   // A free block may have merged with idle memory. No work is outstanding on
   // this many bytes at its start and at its end, so other streams may have
@@ -75,7 +76,7 @@ struct Block {
   // parts, which are lent to it.
   View* view = nullptr;
   Block* next_part = nullptr;
-  Block* borrower = nullptr;
+  Block* lent_to = nullptr;
   // The graph in whose capture a live block was made, for as long as every use
   // of it is in that capture.
   Timeline* capture = nullptr;
@@ -88,7 +89,8 @@ struct Block {
 // A segment, or a region of addresses for pages.
 struct Span {
   Range range;
-  // Splits and joins keep the left record, so this one never changes.
+  // The lowest block. Splits and joins keep the left record, so it never
+  // changes.
   Block* first = nullptr;
 };
 

@@ -35,6 +35,7 @@ class FreeLists {
 
   // Requires that `block` is on these lists.
   void Remove(Block* block) {
+    assert(block->size_class == ClassOf(block->bytes));
     Block* next = block->list_next;
     if (next != nullptr) next->list_previous = block->list_previous;
     if (block->list_previous != nullptr) {

@@ -20,7 +20,8 @@ namespace blockyard::internal {
 // A smaller idle range in the middle of a block is not worth a record.
 inline constexpr size_t kMinIslandBytes = kMiB;
 
-// The rare halves of the functions below.
+// The parts of SplitFree and JoinFree that deal with islands. They are rarely
+// needed, so they are not inline.
 void SplitIslands(Block& block, Block& rest, BlockStore& store);
 void JoinIslands(Block& block, Block* later, Range middle, BlockStore& store);
 

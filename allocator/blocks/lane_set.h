@@ -47,7 +47,8 @@ class LaneSet {
   Lane& idle() { return idle_; }
   const Lane& idle() const { return idle_; }
   Lane& For(Timeline& timeline);
-  // Includes every stream's lane that has a free block.
+  // Every stream's lane that has a free block, and any that has been emptied
+  // since it was last swept.
   const std::vector<Lane*>& stocked() const { return stocked_; }
   // Deletes the lanes of the `unused` streams. No block may refer to them.
   void Prune(absl::FunctionRef<bool(const Timeline&)> unused);

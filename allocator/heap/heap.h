@@ -162,7 +162,8 @@ class Heap {
   absl::Status Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   // Likewise, but leaves what fails or throws for a later call.
   void FlushQuietly() noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  // For a call that may be the last before a capture, which rules a fence out.
+  // No device fence can be set during a capture, so calls that may be the last
+  // before one set it now.
   void FenceDeviceIfDue() noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void FreeCaptured(Block* block) noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void PruneIfDue() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);

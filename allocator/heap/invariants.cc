@@ -124,7 +124,7 @@ class Audit {
   }
 
   absl::Status CheckPart(const Block& part, const Arena& arena) {
-    const Block& whole = *part.borrower;
+    const Block& whole = *part.lent_to;
     lent_bytes_ += part.bytes;
     BLOCKYARD_REQUIRE(whole.view != nullptr);
     BLOCKYARD_REQUIRE(&whole.lane->idle() == &arena.lanes.idle());

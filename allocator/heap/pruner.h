@@ -26,7 +26,8 @@ class Pruner {
   size_t RecordCount() const {
     return parts_.streams.timelines().size() + parts_.pools.size();
   }
-  // Frees what the streams that may have gone have finished with.
+  // Makes idle the finished blocks of all but known streams, so that those
+  // blocks no longer keep their timelines in use.
   void CatchUp();
   std::unordered_set<const Timeline*> TimelinesInUse() const;
 

@@ -22,13 +22,13 @@ namespace {
 
 // The share of a stitched block's requested bytes that lies in `part`.
 size_t RequestedIn(const Block& part) {
-  const size_t rounding = part.borrower->bytes - part.borrower->requested_bytes;
+  const size_t rounding = part.lent_to->bytes - part.lent_to->requested_bytes;
   return part.next_part == nullptr ? part.bytes - rounding : part.bytes;
 }
 
 BlockSnapshot SnapshotOf(const Block& block) {
   const bool lent = block.state == Block::State::kLent;
-  const Block& owner = lent ? *block.borrower : block;
+  const Block& owner = lent ? *block.lent_to : block;
   const Timeline* timeline = owner.lane->timeline();
   BlockSnapshot snapshot = {
       .range = block.range(),

@@ -26,10 +26,11 @@ struct Route {
   std::array<Lane*, 2> lanes = {};
   Timeline* timeline = nullptr;  // Null if there is no route.
   bool trusted = false;          // It holds without asking the driver.
-  bool occupied = false;         // For RouteTable.
+  bool occupied = false;  // The slot is taken, if only by a removed route.
 };
 
-// Stands for the pool in the route of a recorded stream, which has no lanes.
+// A recorded stream has a route too, with no lanes. This takes the place of the
+// pool in that route's key, and is no real pool's id.
 inline PoolId RecordKey(StreamRef stream) {
   return ~static_cast<PoolId>(stream.is_default() ? stream.device : 0);
 }
@@ -92,11 +93,11 @@ class RouteTable {
 
   // Drops the removed routes, and leaves room for as many again as remain.
   void Rebuild() {
-    const auto is_known = [](const Route& route) {
+    const auto is_set = [](const Route& route) {
       return route.timeline != nullptr;
     };
     const auto count =
-        static_cast<size_t>(std::ranges::count_if(slots_, is_known));
+        static_cast<size_t>(std::ranges::count_if(slots_, is_set));
     size_t size = kFewestSlots;
     while (size < 8 * count) size *= 2;
     const std::vector<Route> old =
@@ -104,7 +105,7 @@ class RouteTable {
     mask_ = size - 1;
     occupied_ = 0;
     for (const Route& route : old) {
-      if (is_known(route)) Insert(route);
+      if (is_set(route)) Insert(route);
     }
   }
 

@@ -39,8 +39,8 @@ class Announcer {
  public:
   struct Entry {
     std::shared_ptr<Announcement> announcement;
-    std::unique_ptr<UnlockedAction>
-        telling;  // Null once it has been handed out.
+    // The action that tells observers. Null once Next has handed it out.
+    std::unique_ptr<UnlockedAction> telling;
   };
   // An announcement that is ready to post. Empty if nobody would hear it.
   using Draft = std::list<Entry>;
@@ -56,9 +56,10 @@ class Announcer {
   Draft DraftDeparture(std::vector<Event> events);
   void Post(Draft draft) noexcept { unheard_.splice(unheard_.end(), draft); }
 
-  // The telling of a posted announcement; or null. If this call is nested in an
-  // observer that hears of new memory, it takes that announcement over. The
-  // observer would otherwise grow the heap, and hear of that, without end.
+  // The action that tells observers of a posted announcement; or null. If this
+  // call is nested in an observer that hears of new memory, it takes that
+  // announcement over. The observer would otherwise grow the heap, and hear of
+  // that, without end.
   std::unique_ptr<UnlockedAction> Next();
   // Takes over an announcement of this thread, or with `any_thread` of any.
   // Gives null if there is none.

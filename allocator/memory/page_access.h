@@ -23,7 +23,8 @@ class PageAccess {
 
   // Lets every accessor reach a run of new mappings.
   absl::Status Grant(CountedDriver driver, Range range) const;
-  // Brings up to date a run that `earlier` has granted.
+  // Gives these accessors, and no others, a run of mappings that was granted
+  // by the copy `earlier`.
   absl::Status Amend(CountedDriver driver, Range range,
                      const PageAccess& earlier) const;
   // Adds or removes an accessor, for future mappings and for those in `mapped`.

@@ -79,6 +79,7 @@ Block* PageTable::SetAside(Block* gap, size_t bytes, Scrap& undo) {
 
 absl::Status PageTable::Fill(Block* block, const Scrap& made) {
   assert(block->state == Block::State::kInTransit);
+  assert(made.pages.size() == made.mappings.size());
   auto& region = static_cast<Region&>(*block->span);
   const auto index = [&](Address address) {
     return (address - region.range.begin) >> granule_shift_;

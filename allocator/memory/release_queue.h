@@ -38,9 +38,11 @@ class ReleaseQueue {
   size_t leaving_bytes() const { return leaving_bytes_; }
 
   Scrap& Add(Scrap scrap);
-  // For scrap that was made ahead of a step that cannot be undone.
+  // Empties `scrap` into the queue. This cannot throw, so it may follow a step
+  // that cannot be undone.
   void Add(std::list<Scrap>& scrap) noexcept;
-  // Has the mappings that are queued now outlast a device-wide wait.
+  // The mappings that are queued now will be unmapped only after a device-wide
+  // wait.
   void RequireDeviceWait();
 
   // A segment of `supplier`, from `least` to `most` bytes, that waits for a

@@ -26,7 +26,8 @@ class SegmentSupplier {
   virtual Growth SizeFor(size_t bytes, size_t arena_bytes) const {
     return DeviceSegmentFor(bytes, arena_bytes);
   }
-  // Such code may call blockyard, or wait for a thread that does.
+  // Whether Obtain and Return run the caller's code, which may call blockyard
+  // or wait for a thread that does.
   virtual bool runs_callers_code() const { return false; }
 
   virtual absl::StatusOr<Address> Obtain(CountedDriver driver, size_t bytes,

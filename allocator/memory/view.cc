@@ -1,6 +1,7 @@
 #include "allocator/memory/view.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstddef>
 #include <optional>
 #include <vector>
@@ -107,6 +108,7 @@ void View::AddUse(Use use) {
 
 std::optional<View> View::Without(absl::Span<const Range> homes,
                                   std::vector<Page>& removed) const {
+  assert(std::ranges::is_sorted(homes, {}, &Range::begin));
   const auto is_hit = [homes](Range home) {
     const Range* next = FirstAfter(homes, home.begin);
     return next != homes.end() && next->begin < home.end();

@@ -27,7 +27,7 @@ struct View {
     Range home;
     Address address = 0;
   };
-  // Work through the view that is ordered before a free on a stream.
+  // The view must stay mapped until `stream` has passed `freed_at`.
   struct Use {
     Timeline* stream = nullptr;
     Tick freed_at = 0;

@@ -177,7 +177,7 @@ Block* ViewCache::Stitch(View& view, const StitchPlan& plan, Address address) {
   for (const auto& [source, range] : parts) {
     Block* part = source->lane->TakeRange(source, range);
     part->state = Block::State::kLent;
-    part->borrower = block;
+    part->lent_to = block;
     part->next_part = std::exchange(block->next_part, part);
   }
   return block;

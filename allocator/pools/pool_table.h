@@ -48,9 +48,11 @@ class PoolTable {
   // Likewise for all that is idle in pools that have ended. Returns whether
   // there was any.
   bool ReleaseEnded();
-  // Makes idle whatever the streams have finished with, on the same condition.
+  // Makes idle whatever the streams have finished with. The thread must be in
+  // relaxed capture mode.
   void Sweep(Horizon horizon);
-  // Makes scrap of the views that no work uses any more, on the same condition.
+  // Makes scrap of the views that no work uses any more. The thread must be in
+  // relaxed capture mode.
   void DropUnusedViews();
   // Whether a device-wide wait would make any more of their memory idle.
   bool WaitWouldHelp();

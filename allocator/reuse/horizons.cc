@@ -1,6 +1,7 @@
 #include "allocator/reuse/horizons.h"
 
 #include <algorithm>
+#include <cassert>
 #include <set>
 #include <vector>
 
@@ -33,6 +34,8 @@ void Horizons::Want(Timeline& stream, Tick tick) const {
 
 std::vector<Timeline*> Horizons::StreamsToAwait(const Block& block,
                                                 const Lane& taker) const {
+  assert(block.state == Block::State::kFree ||
+         block.state == Block::State::kPending);
   std::vector<Timeline*> streams;
   if (all_streams_ && block.lane != &taker) {
     ForEachBusyStream(

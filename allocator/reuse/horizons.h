@@ -29,7 +29,9 @@ class Horizons {
   }
   bool waits_for_all_streams() const { return all_streams_; }
 
-  // Makes this a Horizon. The thread must be in relaxed capture mode.
+  // Gives the latest tick whose frees on `stream` may pass to other streams, so
+  // that this object can be passed as a Horizon. The thread must be in relaxed
+  // capture mode.
   Tick operator()(Timeline& stream, Tick wanted) const;
   // Asks for the fences that the horizon of `stream` needs to reach `tick`.
   void Want(Timeline& stream, Tick tick) const;
