@@ -196,8 +196,8 @@ absl::Status Heap::EmptyCache() {
     // Programs get away with an unrecorded use when memory comes from
     // cudaMalloc, as cudaFree waits for the device. Unmapping must do the same.
     const bool is_quiet = waited && parts_.fences.now() == began;
-    const absl::Cleanup require_wait = [is_quiet,
-                                        &releases = parts_.memory.releases] {
+    ReleaseQueue& releases = parts_.memory.releases;
+    const absl::Cleanup require_wait = [is_quiet, &releases] {
       if (!is_quiet) releases.RequireDeviceWait();
     };
     parts_.pools.ReleaseIdle(SIZE_MAX, nullptr);
