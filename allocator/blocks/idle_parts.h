@@ -41,6 +41,9 @@ inline Block* SplitFree(Block* block, size_t bytes, BlockStore& store) {
   rest->idle_tail = std::min(block->idle_tail, rest->bytes);
   block->idle_head = std::min(block->idle_head, bytes);
   block->idle_tail -= rest->idle_tail;
+  // A cut within an idle end leaves a part that is all idle.
+  if (rest->idle_tail == rest->bytes) rest->idle_head = rest->bytes;
+  if (block->idle_head == bytes) block->idle_tail = bytes;
   if (ABSL_PREDICT_FALSE(block->islands != nullptr))
     SplitIslands(*block, *rest, store);
   return rest;
