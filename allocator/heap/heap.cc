@@ -196,9 +196,8 @@ absl::Status Heap::EmptyCache() {
     // Programs get away with an unrecorded use when memory comes from
     // cudaMalloc, as cudaFree waits for the device. Unmapping must do the same.
     const bool is_quiet = waited && parts_.fences.now() == began;
-    ReleaseQueue& releases = parts_.memory.releases;
-    const absl::Cleanup require_wait = [is_quiet, &releases] {
-      if (!is_quiet) releases.RequireDeviceWait();
+    const absl::Cleanup require_wait = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      if (!is_quiet) parts_.memory.releases.RequireDeviceWait();
     };
     parts_.pools.ReleaseIdle(SIZE_MAX, nullptr);
     parts_.pools.DropUnusedViews();
@@ -215,8 +214,8 @@ void Heap::FenceDeviceIfDue() noexcept {
     parts_.device_fence.Poll();
     if (const auto action = parts_.device_fence.SetIfDue())
       Perform(*action).IgnoreError();
-  } catch (
-      const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): it stays due.
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    // The fence stays due.
   }
 }
 

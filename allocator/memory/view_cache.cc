@@ -107,7 +107,7 @@ class ViewCache::Mapping final : public UnlockedAction {
   absl::StatusOr<Block*> Commit(absl::Status result) override {
     if (absl::IsResourceExhausted(result)) {
       // There are no addresses for a view, but the heap may still grow.
-      request_.refusal = result;
+      request_.refusal = std::move(result);
       request_.view_refused = true;
       return nullptr;
     }
