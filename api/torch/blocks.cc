@@ -99,8 +99,9 @@ bool RunFreeMemoryCallbacks() {
   ++failures.counts[request.device];
   const auto observers = failures.observers;
   lock.unlock();
-  const size_t limit = Stat(request.device, "limit_bytes");
-  const size_t allowed_bytes = limit == 0 ? total_bytes : limit;
+  const size_t allowed_bytes = Stat(request.device, "has_limit") != 0
+                                   ? Stat(request.device, "limit_bytes")
+                                   : total_bytes;
   for (const auto& observer : observers) {
     observer(request.device, request.bytes, allowed_bytes, free_bytes);
   }

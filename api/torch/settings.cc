@@ -66,6 +66,12 @@ double TotalBytes(int device) {
   return static_cast<double>(total);
 }
 
+// UINT64_MAX if there is none.
+uint64_t LimitOf(int device) {
+  return Stat(device, "has_limit") != 0 ? Stat(device, "limit_bytes")
+                                        : UINT64_MAX;
+}
+
 void Cap(int device, double fraction) {
   const auto limit = static_cast<size_t>(fraction * TotalBytes(device));
   Check(blockyard_set_limit(nullptr, device, fraction == 1 ? SIZE_MAX : limit));
@@ -115,12 +121,12 @@ void Settings::SetMemoryFraction(double fraction, int device) {
   CheckFraction(fraction);
   const std::lock_guard lock(mutex_);
   Cap(device, fraction);
-  fractions_[device] = {fraction, Stat(device, "limit_bytes")};
+  fractions_[device] = {fraction, LimitOf(device)};
 }
 
 double Settings::MemoryFraction(int device) {
   const double total = TotalBytes(device);
-  const uint64_t limit = Stat(device, "limit_bytes");
+  const uint64_t limit = LimitOf(device);
   const std::lock_guard lock(mutex_);
   // Gives back exactly what was set, as long as it is in force.
   const auto set = fractions_.find(device);
@@ -128,7 +134,7 @@ double Settings::MemoryFraction(int device) {
     return set->second.value;
   }
   if (Option("limit") == common_limit_) return common_fraction_;
-  return limit == 0 ? 1 : std::min(1.0, static_cast<double>(limit) / total);
+  return std::min(1.0, static_cast<double>(limit) / total);
 }
 
 void Settings::SetCommonFraction(double fraction) {

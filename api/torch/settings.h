@@ -41,7 +41,7 @@ class Settings {
  private:
   struct Fraction {
     double value = 1;
-    uint64_t limit = 0;  // The stat limit_bytes that it led to.
+    uint64_t limit = 0;  // The limit that it led to.
   };
 
   // For every device.

@@ -135,6 +135,14 @@ TEST_F(ShimTest, RunningOutThrowsPyTorchsErrorAndCountsOnce) {
   EXPECT_NE(Allocate(50 * kMiB).get(), nullptr);
 }
 
+TEST_F(ShimTest, ALimitOfZeroIsNotTakenForNone) {
+  caching::setMemoryFraction(1, 0);
+  ASSERT_EQ(blockyard_configure(nullptr, "limit:0"), BLOCKYARD_OK);
+  EXPECT_EQ(caching::getMemoryFraction(0), 0);
+  ASSERT_EQ(blockyard_configure(nullptr, "limit:none"), BLOCKYARD_OK);
+  EXPECT_EQ(caching::getMemoryFraction(0), 1);
+}
+
 TEST_F(ShimTest, BlockWaitsForTheDefaultStreamOfAnotherDevice) {
   caching::enablePeerAccess(1, 0);
   DataPtr data = Allocate(kMiB);
