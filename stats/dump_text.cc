@@ -104,8 +104,12 @@ std::string Totals(const Counters& counters) {
   sizes.Add({absl::StrCat(counters.blocks.current()),
              absl::StrCat(counters.blocks.peak()), "live blocks"});
   Table others({"Value", "Stat"});
-  counters.ForEach([&others](std::string_view name, uint64_t value) {
-    if (value == 0 || name.find('.') != std::string_view::npos) return;
+  counters.ForEach([&](std::string_view name, uint64_t value) {
+    // A limit of 0 is still a limit.
+    const bool matters = name == "limit_bytes"
+                             ? counters.has_limit != 0
+                             : value != 0 && name != "has_limit";
+    if (!matters || name.find('.') != std::string_view::npos) return;
     others.Add(
         {name.ends_with("_bytes") ? FormatBytes(value) : absl::StrCat(value),
          std::string(name)});

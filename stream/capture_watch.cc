@@ -95,12 +95,16 @@ absl::StatusOr<bool> CaptureWatch::FindCapture(std::optional<int> device) {
     if (device.value_or(i) == i && IsAnnounced(i)) return true;
   }
   absl::StatusOr<bool> found = false;
-  const auto ask = [&](StreamRef stream) {
+  const auto ask = [&](StreamRef stream, bool may_be_dead = false) {
     if (found.value_or(true) ||
         device.value_or(stream.device) != stream.device) {
       return;
     }
-    const absl::StatusOr<CaptureState> state = driver_.QueryCapture(stream);
+    absl::StatusOr<CaptureState> state = driver_.QueryCapture(stream);
+    // A stream that keeps failing, on a device that has just answered, has lost
+    // its context. It cannot be capturing.
+    if (!state.ok() && may_be_dead)
+      state = driver_.QueryCapture(stream).value_or(CaptureState());
     if (state.ok()) {
       found = state->kind != CaptureState::Kind::kNone;
     } else {
@@ -113,7 +117,9 @@ absl::StatusOr<bool> CaptureWatch::FindCapture(std::optional<int> device) {
     if (device.has_value() ? *device == i : driver_.IsActive(i))
       ask({.device = i});
   }
-  known_.ForEach([&](const KnownStream& known) { ask(known.stream); });
+  known_.ForEach([&](const KnownStream& known) {
+    ask(known.stream, /*may_be_dead=*/true);
+  });
   const ScopedLock lock(mutex_);
   for (const Witness& witness : witnesses_) ask(witness.stream);
   return found;

@@ -42,11 +42,9 @@ struct Timeline {
     return kind == Kind::kGraph &&
            graph_destroyed->load(std::memory_order_acquire);
   }
-  // Whether it has been asked for a fence that only a later call with its
-  // handle, or none at all, can record.
-  bool is_silent() const {
-    return kind != Kind::kKnown && kind != Kind::kGraph && wanted > fenced();
-  }
+  // Whether it has been asked for a fence that could not be recorded: its
+  // handle was not at hand, it was capturing, or the driver refused.
+  bool is_silent() const { return kind != Kind::kGraph && wanted > fenced(); }
   // The latest free that has ended, or that a fence follows.
   Tick fenced() const {
     return fences.empty() ? completed : std::max(completed, fences.back().tick);

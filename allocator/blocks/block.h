@@ -57,6 +57,7 @@ struct Block {
   Lane* lane = nullptr;
   uint16_t size_class = 0;
   State state = State::kSpare;
+  bool made_in_capture = false;  // Set only while it is live.
   uint32_t waits = 0;  // How many of `uses` a pending block still waits for.
 
   // Once the lane's stream has passed this tick, all work on a free block has

@@ -47,19 +47,22 @@ Block* LaneSet::TakeFit(Lane& lane, Fit fit) {
 }
 
 void LaneSet::Sweep(const Lane* except, Horizon horizon, size_t most_lanes) {
-  if (most_lanes >= stocked_.size()) next_to_sweep_ = 0;
-  for (size_t left = std::min(most_lanes, stocked_.size()); left > 0; --left) {
-    if (next_to_sweep_ >= stocked_.size()) next_to_sweep_ = 0;
-    Lane& lane = *stocked_[next_to_sweep_];
-    if (&lane != except) SweepLane(lane, horizon);
-    if (lane.lists().empty()) {
-      lane.MarkUnstocked();
-      stocked_[next_to_sweep_] = stocked_.back();
-      stocked_.pop_back();
-    } else {
-      ++next_to_sweep_;
-    }
+  if (most_lanes >= stocked_.size() || next_to_sweep_ >= stocked_.size())
+    next_to_sweep_ = 0;
+  const auto begin = stocked_.begin() + static_cast<ptrdiff_t>(next_to_sweep_);
+  const auto end = begin + static_cast<ptrdiff_t>(std::min(
+                               most_lanes, stocked_.size() - next_to_sweep_));
+  for (auto lane = begin; lane != end; ++lane) {
+    if (*lane != except) SweepLane(**lane, horizon);
   }
+  // The lanes keep their order, so one that has just been refilled is swept
+  // last.
+  const auto kept = std::remove_if(begin, end, [](Lane* lane) {
+    if (lane->lists().empty()) lane->MarkUnstocked();
+    return lane->lists().empty();
+  });
+  next_to_sweep_ = static_cast<size_t>(kept - stocked_.begin());
+  stocked_.erase(kept, end);
 }
 
 void LaneSet::SweepLane(Lane& lane, Horizon horizon) {

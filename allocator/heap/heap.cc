@@ -208,9 +208,10 @@ absl::Status Heap::EmptyCache() {
   return status;
 }
 
-void Heap::FenceDeviceIfDue() noexcept {
+void Heap::FenceWhileAble(Timeline* stream) noexcept {
   try {
     const RelaxedCaptureScope relaxed(driver_);
+    if (stream != nullptr) parts_.horizons.Want(*stream, parts_.fences.now());
     parts_.device_fence.Poll();
     if (const auto action = parts_.device_fence.SetIfDue())
       Perform(*action).IgnoreError();
@@ -236,6 +237,7 @@ BlockInfo Heap::HandOut(Block* block, const Router::Target& target,
   if (timeline->is_anonymous() && target.graph == nullptr)
     block->AddUse(timeline);
   block->capture = target.graph;
+  block->made_in_capture = target.graph != nullptr;
   return ToInfo(*block, device_);
 }
 
@@ -269,6 +271,15 @@ absl::Status Heap::BeginFree(Block* block, Address address,
     BLOCKYARD_ASSIGN_OR_RETURN(free.stream,
                                parts_.router.Record(*block, *stream));
   }
+  // After its capture, a block may have been used on an anonymous handle, and
+  // without ids the next stream with that handle gets the same lane.
+  Timeline* own = block->lane->timeline();
+  if (block->made_in_capture && own->is_anonymous() &&
+      !parts_.memory.info.has_stream_ids &&
+      (block->capture == nullptr ||
+       !parts_.streams.IsCapturing(*block->capture))) {
+    block->AddUse(own);
+  }
   block->state = Block::State::kFreeing;
   free.block = block;
   Describe(*block, free.event);
@@ -286,7 +297,7 @@ void Heap::EndFree(const BegunFree& free) noexcept {
       !parts_.horizons.waits_for_all_streams()) {
     absl::c_replace(free.block->uses, stream, parts_.streams.Mark(*stream));
   }
-  if (free.block->capture != nullptr) {
+  if (free.block->made_in_capture) {
     FreeCaptured(free.block);
     return;
   }
@@ -298,21 +309,25 @@ void Heap::EndFree(const BegunFree& free) noexcept {
 // A program may make all its calls in captures, when no stream can be fenced.
 // The memory of a dead graph must be found idle even so.
 void Heap::FreeCaptured(Block* block) noexcept {
-  Timeline& graph = *block->capture;
+  block->made_in_capture = false;
+  Timeline* graph = block->capture;
   Timeline& stream = *block->lane->timeline();
-  const bool capturing = parts_.streams.IsCapturing(graph);
+  const bool capturing = graph != nullptr && parts_.streams.IsCapturing(*graph);
   if (capturing && parts_.pools.Of(*block->lane).is_graphs_own()) {
     // Its recorded streams are all in the capture, so the graph stands for
     // them.
-    if (!block->uses.empty()) block->uses.assign(1, &graph);
+    if (!block->uses.empty()) block->uses.assign(1, graph);
     parts_.cache.Free(block, /*graph_only=*/true);
     return;
   }
   block->capture = nullptr;
   parts_.cache.Free(block);
-  if (capturing) return;
-  parts_.fences.Want(stream, parts_.fences.now());
-  FenceDeviceIfDue();
+  if (capturing) {
+    // The next call outside a capture sets this fence.
+    stream.wanted = parts_.fences.now();
+  } else {
+    FenceWhileAble(&stream);
+  }
 }
 
 std::optional<BlockInfo> Heap::InfoOf(const Block* block, Address address) {
@@ -392,7 +407,10 @@ absl::Status Heap::ReleasePool(PoolId id) {
   parts_.cache.routes().Clear();
   BLOCKYARD_RETURN_IF_ERROR(
       parts_.pools.Release(id, /*may_delete=*/unlocked_calls_ == 0));
-  FenceDeviceIfDue();
+  // Without graph lifetimes, only the whole device can vouch for the launches.
+  if (!parts_.memory.info.has_graph_lifetimes && parts_.pools.IsAnyDraining())
+    parts_.device_fence.Want();
+  FenceWhileAble();
   return absl::OkStatus();
 }
 

@@ -75,7 +75,7 @@ class Heap {
   }
   bool TryFree(Block* block, Address address) {
     const ScopedLock lock(lock_);
-    if (!MayFree(*block, address) || block->capture != nullptr) return false;
+    if (!MayFree(*block, address) || block->made_in_capture) return false;
     parts_.cache.Free(block);
     return true;
   }
@@ -162,9 +162,11 @@ class Heap {
   absl::Status Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   // Likewise, but leaves what fails or throws for a later call.
   void FlushQuietly() noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  // No device fence can be set during a capture, so calls that may be the last
-  // before one set it now.
-  void FenceDeviceIfDue() noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  // Sets the fences that are wanted, and those that a free on `stream` needs.
+  // None can be set in a capture, so calls that may be the last before one do
+  // it.
+  void FenceWhileAble(Timeline* stream = nullptr) noexcept
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void FreeCaptured(Block* block) noexcept ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   void PruneIfDue() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   BlockInfo HandOut(Block* block, const Router::Target& target,

@@ -114,6 +114,8 @@ class Audit {
     BLOCKYARD_REQUIRE(block.lane->timeline() != nullptr || block.freed_at == 0);
     BLOCKYARD_REQUIRE(std::max(block.idle_head, block.idle_tail) <=
                       block.bytes);
+    BLOCKYARD_REQUIRE((block.idle_head == block.bytes) ==
+                      (block.idle_tail == block.bytes));
     Address busy = block.address + block.idle_head;
     for (const Block* at = block.islands; at != nullptr; at = at->list_next) {
       BLOCKYARD_REQUIRE(at->state == State::kIsland && at->address > busy);

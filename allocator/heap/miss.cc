@@ -194,7 +194,10 @@ Miss::Result Miss::ReleaseUnwanted() {
 bool Miss::TrimPinnedCache() {
   const size_t segment = PinnedSegmentFor(request_.fit.bytes).preferred_bytes;
   const size_t reserved = parts_.memory.counters.reserved_bytes.current();
-  const size_t most = MostPinnedBytes(request_.peak_bytes);
+  // The request's peak still counts the pending blocks that it has collected.
+  const size_t most = MostPinnedBytes(std::max(
+      parts_.memory.budget.high_water(),
+      parts_.memory.counters.active_bytes.current() + request_.fit.bytes));
   if (reserved + segment <= most) return false;
   const size_t spare = RoundDown(segment / 2, kMiB);
   const size_t excess = reserved + segment + spare - most;
@@ -272,8 +275,8 @@ Miss::Result Miss::WaitForOtherCalls() {
   if (!patient_until_.has_value()) patient_until_ = now + kPatience;
   const bool patient = now < *patient_until_;
 
-  std::unique_ptr<UnlockedAction> action =
-      memory.announcer.TakeOver(/*any_thread=*/!patient);
+  std::unique_ptr<UnlockedAction> action = memory.announcer.TakeOver(
+      /*any_thread=*/memory.announcer.IsStuckFor(kPatience));
   // A disposal ends by itself, though it may first wait for a capture to end.
   const bool is_ending =
       memory.releases.is_disposing() && (patient || !capturing_);

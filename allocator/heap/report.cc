@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "allocator/blocks/block.h"
 #include "allocator/heap/heap_parts.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/memory_source.h"
+#include "allocator/memory/scrap.h"
 #include "allocator/pools/pool.h"
 #include "base/ids.h"
 #include "base/range.h"
@@ -62,6 +64,29 @@ void AppendSpans(const Arena& arena, std::vector<SpanSnapshot>& spans) {
   });
 }
 
+// A segment that waits for a capture to end is still reserved, though its pool
+// may have gone.
+void AppendWaitingSegment(const Scrap& scrap,
+                          std::vector<PoolSnapshot>& pools) {
+  auto pool =
+      std::ranges::lower_bound(pools, scrap.pool, {}, &PoolSnapshot::id);
+  if (pool == pools.end() || pool->id != scrap.pool) {
+    pool = pools.insert(
+        pool,
+        {.id = scrap.pool, .backing = Backing::kSegments, .released = true});
+  }
+  const auto place =
+      std::ranges::find_if(pool->spans, [&](const SpanSnapshot& span) {
+        return std::pair(span.kind, span.range.begin) >
+               std::pair(scrap.kind, scrap.segment.begin);
+      });
+  pool->spans.insert(place, {.range = scrap.segment,
+                             .kind = scrap.kind,
+                             .blocks = {{.range = scrap.segment,
+                                         .owner = scrap.segment.begin,
+                                         .idle = true}}});
+}
+
 size_t FreeBytes(const Arena& arena) {
   size_t total = 0;
   arena.source->ForEachSpan([&total](const Span& span) {
@@ -100,6 +125,10 @@ DeviceSnapshot ReadSnapshot(const HeapParts& parts) {
     for (const SizeKind kind : kSizeKinds)
       AppendSpans(pool.arena(kind), added.spans);
   });
+  for (const Scrap& scrap : parts.memory.releases.waiting()) {
+    if (scrap.supplier != nullptr && scrap.reserved_bytes > 0)
+      AppendWaitingSegment(scrap, snapshot.pools);
+  }
   for (const auto& timeline : parts.streams.timelines()) {
     if (timeline->kind == Timeline::Kind::kGraph ||
         timeline->kind == Timeline::Kind::kEnded)

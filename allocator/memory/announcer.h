@@ -2,6 +2,7 @@
 #define BLOCKYARD_ALLOCATOR_MEMORY_ANNOUNCER_H_
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <list>
@@ -23,6 +24,8 @@ struct Announcement {
   bool is_arrival = false;
   // New memory that joins its lane once the announcement has been heard.
   Block* withheld = nullptr;
+  std::chrono::steady_clock::time_point drafted_at =
+      std::chrono::steady_clock::now();
   uint64_t thread = 0;  // The ThreadToken of the first to tell it, or 0.
   std::atomic<size_t> progress = 0;  // For Observers::NotifyOnce.
   bool heard = false;
@@ -50,6 +53,13 @@ class Announcer {
   bool has_observers() const { return !observers_.empty(); }
   // Whether every announcement has been heard.
   bool empty() const { return unheard_.empty(); }
+
+  // Whether some announcement has gone unheard for that long.
+  bool IsStuckFor(std::chrono::steady_clock::duration time) const {
+    return !empty() && std::chrono::steady_clock::now() -
+                               unheard_.front().announcement->drafted_at >=
+                           time;
+  }
 
   // Drafting may throw, so do it before the step that it announces.
   Draft DraftArrival(const Event& event);

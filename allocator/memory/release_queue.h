@@ -37,6 +37,9 @@ class ReleaseQueue {
   // The reserved bytes that are on their way out.
   size_t leaving_bytes() const { return leaving_bytes_; }
 
+  // What waits to be given back, oldest first.
+  const std::list<Scrap>& waiting() const { return queue_; }
+
   Scrap& Add(Scrap scrap);
   // Empties `scrap` into the queue. This cannot throw, so it may follow a step
   // that cannot be undone.

@@ -36,6 +36,7 @@ struct Scrap {
   std::optional<Range> addresses;
   std::shared_ptr<SegmentSupplier> supplier;  // Set if there is a segment.
   Range segment;
+  PoolId pool = kDefaultPool;  // That the segment has left.
 
   // What to take off the counters afterwards.
   SizeKind kind = kLarge;

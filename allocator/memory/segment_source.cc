@@ -146,6 +146,7 @@ Scrap SegmentSource::ScrapFor(Range range) const {
               context_.MemoryEvent(Event::Kind::kRelease, range, lanes_.idle()),
           .supplier = supplier_,
           .segment = range,
+          .pool = lanes_.idle().pool(),
           .kind = lanes_.idle().kind(),
           .reserved_bytes = range.bytes,
           .units = 1};

@@ -1,5 +1,6 @@
 #include "allocator/pools/pool_table.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -85,12 +86,13 @@ absl::Status PoolTable::Release(PoolId id, bool may_delete) {
     return absl::InvalidArgumentError(
         SafeFormat("pool %d is released with its graph", id));
   }
-  pool->Release(fences_.NextTick());
   // The next request may come in a capture, when no stream can be fenced.
   for (const SizeKind kind : kSizeKinds) {
     for (const Lane* lane : pool->arena(kind).lanes.stocked())
       horizons_.Want(*lane->timeline(), fences_.now());
   }
+  // This comes after all that can throw, so that a failed call may be repeated.
+  pool->Release(fences_.NextTick());
   if (may_delete && pool->empty()) pools_.erase(id);
   return absl::OkStatus();
 }
@@ -98,6 +100,12 @@ absl::Status PoolTable::Release(PoolId id, bool may_delete) {
 void PoolTable::Prune() {
   std::erase_if(pools_, [](const auto& item) {
     return item.second->is_released() && item.second->empty();
+  });
+}
+
+bool PoolTable::IsAnyDraining() const {
+  return std::ranges::any_of(pools_, [](const auto& item) {
+    return item.second->state() == Pool::State::kDraining;
   });
 }
 

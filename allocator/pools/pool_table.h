@@ -40,6 +40,7 @@ class PoolTable {
   absl::Status Release(PoolId id, bool may_delete);
   // Deletes the released pools that have no memory left.
   void Prune();
+  bool IsAnyDraining() const;
   size_t size() const { return pools_.size(); }
 
   // Makes scrap of at least `bytes` of idle memory if it can, but none of that

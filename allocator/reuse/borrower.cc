@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 #include <tuple>
+#include <unordered_set>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -12,7 +13,6 @@
 #include "allocator/blocks/lane_set.h"
 #include "allocator/memory/memory_source.h"
 #include "allocator/memory/unlocked_action.h"
-#include "base/status_macros.h"
 #include "driver/types.h"
 #include "stream/counted_driver.h"
 #include "stream/fences.h"
@@ -25,8 +25,10 @@ namespace {
 // Has the host wait until `timeline` has passed `tick`.
 class EventWait final : public UnlockedAction {
  public:
-  EventWait(Fences& fences, Timeline& timeline, Tick tick)
+  EventWait(Fences& fences, Timeline& timeline, Tick tick,
+            std::unordered_set<const Timeline*>& out_of_reach)
       : fences_(fences),
+        out_of_reach_(out_of_reach),
         timeline_(timeline),
         device_(timeline.stream.device),
         event_(Fences::EventAfter(timeline, tick)) {}
@@ -36,15 +38,16 @@ class EventWait final : public UnlockedAction {
   }
 
   absl::StatusOr<Block*> Commit(absl::Status result) override {
-    BLOCKYARD_RETURN_IF_ERROR(result);
     // Another thread may have recorded the event anew, so only a poll under the
     // lock proves anything.
-    BLOCKYARD_RETURN_IF_ERROR(fences_.Poll(timeline_));
+    if (!result.ok() || !fences_.Poll(timeline_).ok())
+      out_of_reach_.insert(&timeline_);
     return nullptr;
   }
 
  private:
   Fences& fences_;
+  std::unordered_set<const Timeline*>& out_of_reach_;
   Timeline& timeline_;
   const int device_;
   const EventHandle event_;
@@ -67,14 +70,14 @@ absl::StatusOr<Answer> Borrower::Borrow(const Request& request, LaneSet& lanes,
     const std::vector<Timeline*> streams =
         horizons_.StreamsToAwait(first, lane);
     if (!streams.empty()) {
-      return Answer::Do(std::make_unique<EventWait>(fences_, *streams.front(),
-                                                    first.freed_at));
+      return Answer::Do(std::make_unique<EventWait>(
+          fences_, *streams.front(), first.freed_at, out_of_reach_));
     }
   }
   blocks.resize(fits || hazard ? 1 : std::min(batch_, blocks.size()));
   batch_ = 2 * blocks.size();
   for (Block* block : blocks) {
-    BLOCKYARD_RETURN_IF_ERROR(Adopt(block, lane));
+    if (!Adopt(block, lane)) break;
     if (Block* found = LaneSet::TakeFit(lane, request.fit))
       return Answer::Found(found);
   }
@@ -99,6 +102,7 @@ std::vector<Block*> Borrower::Candidates(const Request& request,
     if (&block->lane->idle() != &lanes.idle()) return;
     if (request.fit.KeepsWhole(*block) && !request.fit.Accepts(*block)) return;
     for (Timeline* timeline : horizons_.StreamsToAwait(*block, request.lane)) {
+      if (out_of_reach_.contains(timeline)) return;
       fences_.Want(*timeline, block->freed_at);
       if (timeline->fenced() < block->freed_at) return;
     }
@@ -118,13 +122,15 @@ std::vector<Block*> Borrower::Candidates(const Request& request,
   return blocks;
 }
 
-absl::Status Borrower::Adopt(Block* block, Lane& lane) {
+bool Borrower::Adopt(Block* block, Lane& lane) {
   for (const Timeline* timeline : horizons_.StreamsToAwait(*block, lane)) {
     Tick& awaited = awaited_[timeline];
     if (awaited >= block->freed_at) continue;
-    BLOCKYARD_RETURN_IF_ERROR(memory_.driver->WaitForEvent(
-        lane.timeline()->stream,
-        Fences::EventAfter(*timeline, block->freed_at)));
+    const EventHandle event = Fences::EventAfter(*timeline, block->freed_at);
+    if (!memory_.driver->WaitForEvent(lane.timeline()->stream, event).ok()) {
+      out_of_reach_.insert(timeline);
+      return false;
+    }
     awaited = block->freed_at;
     ++memory_.counters.stream_waits;
   }
@@ -134,7 +140,7 @@ absl::Status Borrower::Adopt(Block* block, Lane& lane) {
     // With a new tick, only a fence behind those waits can pass the block on.
     lane.Put(block->lane->TakeWhole(block), fences_.NextTick());
   }
-  return absl::OkStatus();
+  return true;
 }
 
 }  // namespace blockyard::internal

@@ -3,9 +3,9 @@
 
 #include <cstddef>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
-#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane.h"
@@ -43,7 +43,8 @@ class Borrower {
  private:
   bool MayQueueWaits(const Lane& lane) const;
   std::vector<Block*> Candidates(const Request& request, const LaneSet& lanes);
-  absl::Status Adopt(Block* block, Lane& lane);
+  // Gives false, and leaves the block, if one of its streams is out of reach.
+  bool Adopt(Block* block, Lane& lane);
 
   MemoryContext& memory_;
   Fences& fences_;
@@ -54,6 +55,9 @@ class Borrower {
   size_t batch_ = 1;
   // The latest free of each stream that the request has been made to wait for.
   std::unordered_map<const Timeline*, Tick> awaited_;
+  // The streams whose events the driver would not wait for. ROCm refuses while
+  // such a stream captures. A lasting fault surfaces in a later step.
+  std::unordered_set<const Timeline*> out_of_reach_;
 };
 
 }  // namespace blockyard::internal

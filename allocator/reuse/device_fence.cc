@@ -1,5 +1,6 @@
 #include "allocator/reuse/device_fence.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <vector>
@@ -72,6 +73,14 @@ class DeviceFence::Recording final : public UnlockedAction {
 };
 
 std::unique_ptr<UnlockedAction> DeviceFence::SetIfDue() {
+  for (const auto& timeline : streams_.timelines()) {
+    if (!timeline->is_silent()) continue;
+    if (timeline->kind == Timeline::Kind::kKnown) {
+      fences_.RecordWanted(*timeline);
+    } else if (timeline->stream.is_per_thread()) {
+      streams_.Confirm(*timeline);  // This fences it if it is this thread's.
+    }
+  }
   if (!events_.empty() || !IsDue()) return nullptr;
   if (memory_.info.has_device_events) return std::make_unique<Recording>(*this);
   return std::make_unique<DeviceWait>(horizons_, fences_, captures_,
@@ -91,22 +100,25 @@ void DeviceFence::Poll() {
 
 bool DeviceFence::IsDue() const {
   size_t silent = 0;
-  bool anonymous = false;
+  // A foreign stream may yet come back for its blocks. An anonymous one cannot.
+  bool only_way = wanted_ > horizons_.waited_at();
   for (const auto& timeline : streams_.timelines()) {
     if (!timeline->is_silent()) continue;
     ++silent;
-    anonymous = anonymous || timeline->is_anonymous();
+    only_way = only_way || timeline->is_anonymous();
   }
-  if (silent == 0) return false;
+  if (silent == 0 && !only_way) return false;
   if (silent >= (memory_.info.has_device_events ? kSilentStreamsPerFence
                                                 : kSilentStreamsPerWait))
     return true;
-  // A foreign stream may yet come back for its blocks. An anonymous one cannot.
   const Gauge& live = memory_.counters.allocated_bytes;
   const size_t unused =
       memory_.counters.reserved_bytes.current() - live.current();
+  if (!only_way)
+    return unused > (kStrandedPeaks * live.peak()) + kLeastStrandedBytes;
+  // A request in a capture cannot wait for the device once the room is gone.
   return unused >
-         ((anonymous ? 1 : kStrandedPeaks) * live.peak()) + kLeastStrandedBytes;
+         std::min(live.peak() + kLeastStrandedBytes, memory_.budget.Room());
 }
 
 void DeviceFence::DestroyEvents(std::vector<DeviceEvent>& events) {

@@ -16,15 +16,14 @@
 namespace blockyard::internal {
 
 // Gets back the memory that is stranded behind silent streams. blockyard cannot
-// put an event on a foreign stream that it is no longer given, nor on any
-// anonymous one. So once enough has piled up, it puts one behind all work on
-// the device, which stalls nothing. On a driver that has no such events, the
-// host waits for the device instead.
+// put an event on a foreign stream that it is no longer given, on any anonymous
+// one, or on one whose context is gone. So once enough has piled up, it puts
+// one behind all work on the device, which stalls nothing. On a driver that has
+// no such events, the host waits for the device instead.
 class DeviceFence {
  public:
-  DeviceFence(MemoryContext& memory, const Fences& fences,
-              const StreamTable& streams, Horizons& horizons,
-              CaptureWatch& captures)
+  DeviceFence(MemoryContext& memory, Fences& fences, StreamTable& streams,
+              Horizons& horizons, CaptureWatch& captures)
       : memory_(memory),
         fences_(fences),
         streams_(streams),
@@ -34,7 +33,10 @@ class DeviceFence {
   DeviceFence& operator=(const DeviceFence&) = delete;
   ~DeviceFence() { DestroyEvents(events_); }
 
-  // The action that sets a fence, if one is due; or null.
+  // Notes that some memory waits for all work queued so far, on any stream.
+  void Want() { wanted_ = fences_.now(); }
+  // Fences the silent streams that it can. Gives the action that sets a device
+  // fence, if one is still due; or null.
   std::unique_ptr<UnlockedAction> SetIfDue();
   // Moves every stream's horizon up to the fence, if that has been passed. The
   // thread must be in relaxed capture mode.
@@ -51,13 +53,14 @@ class DeviceFence {
   void DestroyEvents(std::vector<DeviceEvent>& events);
 
   MemoryContext& memory_;
-  const Fences& fences_;
-  const StreamTable& streams_;
+  Fences& fences_;
+  StreamTable& streams_;
   Horizons& horizons_;
   CaptureWatch& captures_;
   // The fence that is under way, if any: one event on each device in use.
   std::vector<DeviceEvent> events_;
   Tick tick_ = 0;
+  Tick wanted_ = 0;
 };
 
 }  // namespace blockyard::internal
