@@ -51,12 +51,15 @@ struct ModelPool {
   bool released = false;
   bool has_graph = false;  // One that may still run.
   std::optional<Range> last_freed;
+  std::vector<const ModelStream*> users;  // The streams of its captures.
 };
 
 struct ModelGraph {
   std::optional<GraphHandle> handle;  // Set from its capture's end to its own.
   ModelPool* pool = nullptr;
   bool announced = false;
+  bool retired = false;  // It is not launched again.
+  std::optional<EventHandle> last_launch;
   std::vector<ModelStream*> streams;  // While capturing; the origin is first.
   std::vector<EventHandle> launch_after;
   std::vector<Range> recorded;  // Blocks that it keeps, even once freed.
@@ -73,7 +76,7 @@ struct ModelBlock {
   int device = 0;
   ModelStream* owner = nullptr;  // Null if pinned.
   ModelPool* pool = nullptr;     // Null for the built-in pools.
-  // The graph that writes it at each launch, if it was made in a capture.
+  // The graph that writes it at each launch, until that graph is retired.
   const ModelGraph* graph = nullptr;
   uint32_t word = 0;  // 0 until it is written.
   EventHandle written = {};

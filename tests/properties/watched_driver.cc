@@ -233,6 +233,10 @@ absl::StatusOr<EventHandle> WatchedDriver::CreateEvent(int device) {
   return Fallible([&] { return Base::CreateEvent(device); });
 }
 
+absl::Status WatchedDriver::DestroyEvent(int device, EventHandle event) {
+  return Shielded([&] { return Base::DestroyEvent(device, event); });
+}
+
 absl::Status WatchedDriver::SynchronizeEvent(int device, EventHandle event) {
   return Fallible([&] { return Base::SynchronizeEvent(device, event); });
 }

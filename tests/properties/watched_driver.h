@@ -89,6 +89,7 @@ class WatchedDriver : public SimulatedDriver {
   absl::StatusOr<int> DeviceOfStream(void* handle) override;
   absl::StatusOr<uint64_t> StreamId(StreamRef stream) override;
   absl::StatusOr<EventHandle> CreateEvent(int device) override;
+  absl::Status DestroyEvent(int device, EventHandle event) override;
   absl::Status RecordEvent(EventHandle event, StreamRef stream) override;
   absl::Status RecordDeviceEvent(EventHandle event, int device) override;
   absl::StatusOr<bool> IsEventDone(int device, EventHandle event) override;

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -84,6 +85,20 @@ TEST_P(FullDevice, ALimitLeavesRoomForOtherLibraries) {
   EXPECT_GT(Reserved(), limit - 256 * kMiB);
   EXPECT_LE(PeakReserved(), limit);
   ExpectRoomForOtherLibraries();
+}
+
+TEST_P(FullDevice, AnObserverOfAReleaseMayHaveThatMemory) {
+  const size_t most = FreeBytes() / 10 * 6;
+  Free(Allocate(most, {}));
+  bool asked = false;
+  Range block;
+  Observe([&](const Event& event) {
+    if (event.kind == Event::Kind::kRelease && !std::exchange(asked, true))
+      block = Allocate(most, {});
+  });
+  EXPECT_OK(allocator().EmptyCache(0));
+  ASSERT_NE(block.begin, 0);
+  Stamp(block, {}, 1);
 }
 
 TEST_P(FullDevice, ARefusalByTheDriverLeavesNoErrorBehind) {

@@ -1,5 +1,6 @@
 // Running out of memory, and what a failure or a bad call leaves behind.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -8,14 +9,17 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
 #include "absl/time/time.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "stats/dump.h"
 #include "tests/scenarios/scenario.h"
 
 namespace blockyard::internal {
 namespace {
 
+using testing::ContainsRegex;
 using testing::HasSubstr;
 
 class Pressure : public Scenario {
@@ -138,6 +142,87 @@ TEST_P(Pressure, ThousandsOfStreamsExhaustNeitherMemoryNorAddresses) {
   EXPECT_LE(Stats().address_bytes, 8 * kGiB);
 }
 
+TEST_P(Pressure, AHopelessRequestLeavesTheCache) {
+  Start("limit:1GiB");
+  Allocate(256 * kMiB, {});
+  Free(Allocate(256 * kMiB, {}));
+  const size_t reserved = Reserved();
+  for (const size_t bytes : {900 * kMiB, 1024 * kGiB})
+    EXPECT_THAT(allocator().Allocate(bytes, {}), IsOutOfMemory());
+  EXPECT_EQ(Reserved(), reserved);
+  EXPECT_EQ(Stats().device_frees, 0);
+  EXPECT_EQ(Stats().device_waits, 0);
+}
+
+TEST_P(Pressure, AFailedRequestDoesNotMakeLaterOnesReserveMore) {
+  const auto peak_after_failing = [&](size_t bytes) {
+    Start("limit:2GiB");
+    Free(Allocate(512 * kMiB, {},
+                  Value(allocator().CreatePool(0, {.locked = true}))));
+    EXPECT_EQ(allocator().Allocate(bytes, {}).ok(), bytes == 0);
+    std::vector<Range> blocks(8);
+    for (Range& block : blocks) block = Allocate(96 * kMiB, {});
+    for (size_t i = 0; i < blocks.size(); i += 2) Free(blocks[i]);
+    Allocate(300 * kMiB, {});
+    return PeakReserved();
+  };
+  const size_t usual = peak_after_failing(0);
+  EXPECT_EQ(peak_after_failing(4 * kGiB), usual);
+  // This one would fit but for the locked pool, so every step is tried.
+  EXPECT_EQ(peak_after_failing(1800 * kMiB), usual);
+}
+
+TEST_P(Pressure, ALimitOfZeroIsNotTakenForNone) {
+  Free(Allocate(kKiB, {}));
+  EXPECT_EQ(ReservedAfterEmptying(), 0);
+  for (const bool limited : {true, false}) {
+    ASSERT_OK(allocator().Configure(limited ? "limit:0" : "limit:none"));
+    EXPECT_EQ(allocator().Allocate(1, {}).ok(), !limited);
+    EXPECT_EQ(Stats().has_limit, limited);
+    EXPECT_EQ(Stats().limit_bytes, 0);
+    const Snapshot snapshot = Value(allocator().TakeSnapshot());
+    const std::string flag = limited ? "1" : "0";
+    EXPECT_THAT(DumpJson(snapshot), ContainsRegex("has_limit\": ?" + flag));
+    EXPECT_THAT(DumpPrometheus(snapshot),
+                ContainsRegex("has_limit[^ ]* " + flag));
+    EXPECT_EQ(absl::StrContains(DumpText(snapshot), "limit_bytes"), limited);
+  }
+}
+
+// On a real GPU, the test could not tell when a block has been found idle.
+class IdleMemory : public Scenario {};
+BLOCKYARD_RUN_SCENARIOS(IdleMemory,
+                        (std::vector<Setting>{
+                            {SimulatedSpec(), Backing::kPages},
+                            {SimulatedSpec(), Backing::kSegments}}));
+
+TEST_P(IdleMemory, IsNotTrappedBetweenTheFreesOfAHeldStream) {
+  constexpr size_t kRanges = 3;
+  const StreamRef slow = NewStream();
+  const StreamRef fast = NewStream();
+  Free(Allocate(kGiB, slow));
+  std::vector<Range> edges = {Allocate(8 * kMiB, slow)};
+  std::vector<Range> middles;
+  for (size_t i = 0; i < kRanges; ++i) {
+    middles.push_back(Allocate(320 * kMiB, slow));
+    edges.push_back(Allocate(8 * kMiB, slow));
+  }
+  for (const Range middle : middles) Free(middle);
+  Allocate(8 * kMiB, fast);  // This miss finds the middles idle.
+
+  ASSERT_OK(kernels().Hold(slow));
+  for (const Range edge : edges) {
+    Stamp(edge, slow, 1);
+    Free(edge);
+  }
+  const size_t reserved = Reserved();
+  for (size_t i = 0; i < kRanges; ++i)
+    Stamp(Allocate(300 * kMiB, fast), fast, 2);
+  EXPECT_EQ(Reserved(), reserved);
+  EXPECT_EQ(Stats().stream_waits, 0);
+  EXPECT_OK(kernels().Resume(slow));
+}
+
 class PinnedMemory : public Scenario {};
 BLOCKYARD_RUN_SCENARIOS(PinnedMemory, OnBacking(Backing::kPages));
 
@@ -151,6 +236,29 @@ TEST_P(PinnedMemory, IsNotStrandedByASmallBlock) {
   AllocatePinned(10 * kKiB);
   AllocatePinned(kGiB);
   EXPECT_LE(PeakReserved(kHostDevice), 1100 * kMiB);
+}
+
+TEST_P(PinnedMemory, StaysWithinTwiceItsPeakInAnyOrderOfSizes) {
+  std::vector<size_t> rising;
+  for (size_t mib = 2; mib <= 65; ++mib) rising.push_back(mib * kMiB);
+  std::vector<size_t> shuffled(rising.size());
+  for (size_t i = 0; i < rising.size(); ++i)
+    shuffled[i] = rising[i * 5 % rising.size()];
+  for (const auto& sizes :
+       {rising, std::vector(rising.rbegin(), rising.rend()), shuffled}) {
+    Start();
+    const StreamRef stream = NewStream();
+    size_t peak = 0;
+    for (const size_t bytes : sizes) {
+      peak = std::max(peak, bytes);
+      const Range block = AllocatePinned(bytes);
+      Stamp({block.begin, kKiB}, stream, 1);
+      Record(block, stream);
+      Free(block);
+      WaitFor(stream);
+      ASSERT_LE(PeakReserved(kHostDevice), (2 * peak) + (32 * kMiB));
+    }
+  }
 }
 
 class BadInput : public Scenario {

@@ -1,6 +1,7 @@
 #include "tests/scenarios/scenario.h"
 
 #include <cstdio>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -49,6 +50,29 @@ void Scenario::Start(const std::string& options) {
   Stop();
   allocator_ = std::make_unique<Allocator>(
       driver(), Value(ParseOptions(options, {.backing = GetParam().backing})));
+}
+
+void Scenario::OnEachKindOfStream(const std::string& options,
+                                  absl::FunctionRef<void(StreamRef)> body) {
+  const StreamRef foreign = NewForeignStream();
+  for (const std::string kind : {"known", "foreign", "per-thread"}) {
+    SCOPED_TRACE("on a " + kind + " stream");
+    Start(options);
+    if (kind == "known") {
+      body(NewStream());
+    } else {
+      body(kind == "foreign" ? foreign : PerThreadStream());
+    }
+  }
+  EXPECT_OK(driver().DestroyStream(foreign));
+}
+
+void Scenario::Observe(std::function<void(const Event&)> observer) {
+  const auto notify = [](void* context, const Event& event) {
+    (*static_cast<std::function<void(const Event&)>*>(context))(event);
+  };
+  EXPECT_OK(allocator().AddObserver(
+      {notify, &observers_.emplace_back(std::move(observer))}));
 }
 
 void Scenario::KeepBusy(StreamRef stream) {

@@ -3,12 +3,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <list>
 #include <memory>
 #include <ostream>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "base/ids.h"
@@ -53,6 +56,12 @@ class Scenario : public testing::TestWithParam<Setting>, protected TestDriver {
   // Replaces the allocator, and with it the streams of NewStream.
   void Start(const std::string& options = "");
   void Stop() { allocator_.reset(); }
+  // Plays `body` on a known, a foreign and a per-thread stream, each time with
+  // a new allocator.
+  void OnEachKindOfStream(const std::string& options,
+                          absl::FunctionRef<void(StreamRef)> body);
+  // Adds an observer to the present allocator.
+  void Observe(std::function<void(const Event&)> observer);
   Allocator& allocator() { return *allocator_; }
   bool on_pages() const { return GetParam().backing == Backing::kPages; }
 
@@ -65,6 +74,9 @@ class Scenario : public testing::TestWithParam<Setting>, protected TestDriver {
   StreamRef NewStream() { return Value(allocator().CreateStream(0)); }
   // One that the allocator is told nothing about. The test destroys it.
   StreamRef NewForeignStream() { return Value(driver().CreateStream(0, {})); }
+  static StreamRef PerThreadStream() {
+    return {0, ToPointer(StreamRef::kPerThreadHandle)};
+  }
   // Queues 200 ms of work.
   void KeepBusy(StreamRef stream);
   // Unknown to the allocator, as an application's own wait is.
@@ -87,6 +99,7 @@ class Scenario : public testing::TestWithParam<Setting>, protected TestDriver {
   std::pair<int, std::string> RunChild(const std::string& arguments);
 
  private:
+  std::list<std::function<void(const Event&)>> observers_;
   std::unique_ptr<Allocator> allocator_;
 };
 

@@ -15,10 +15,6 @@
 namespace blockyard::internal {
 namespace {
 
-StreamRef PerThreadStream() {
-  return {.handle = ToPointer(StreamRef::kPerThreadHandle)};
-}
-
 class Streams : public Scenario {
  protected:
   void Destroy(StreamRef stream) { EXPECT_OK(driver().DestroyStream(stream)); }

@@ -18,6 +18,7 @@
 #include "absl/time/time.h"
 #include "base/status_macros.h"
 #include "gtest/gtest.h"
+#include "tests/properties/event_checker.h"
 #include "tests/scenarios/scenario.h"
 
 ABSL_FLAG(absl::Duration, duration, absl::Seconds(2), "Of each case");
@@ -212,8 +213,12 @@ std::vector<Setting> OnUnsteadyDriversToo() {
 
 class Stress : public Scenario {
  protected:
+  void SetUp() override {
+    Scenario::SetUp();
+    if (is_open()) Start("limit:512MiB");
+  }
+
   void RunThreads(size_t captures_per_mille) {
-    Start("limit:512MiB");
     Shared shared = {.allocator = allocator(),
                      .kernels = kernels(),
                      .captures_per_mille = captures_per_mille};
@@ -250,6 +255,16 @@ TEST_P(Stress, ManyThreadsReadNoWrongWord) {
 
 TEST_P(Stress, ManyThreadsWithGraphsReadNoWrongWord) {
   RunThreads(/*captures_per_mille=*/30);
+}
+
+TEST_P(Stress, AnObserverOfManyThreadsHearsEventsInOrder) {
+  EventChecker checker;
+  Observe([&checker](const Event& event) {
+    std::this_thread::yield();  // This lets a later event overtake, if it can.
+    EXPECT_OK(checker.Hear(event));
+  });
+  RunThreads(/*captures_per_mille=*/5);
+  EXPECT_EQ(checker.live_blocks(), 0);
 }
 
 }  // namespace
