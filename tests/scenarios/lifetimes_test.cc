@@ -6,6 +6,7 @@
 #include <thread>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "gmock/gmock.h"
@@ -120,6 +121,21 @@ TEST_P(Lifetimes, AGraphHoldsWhatItRecordsOfAnotherGraphsPool) {
   OnEachKindOfStream("", [&](StreamRef stream) {
     ReadAnotherGraphsResult(stream, kDefaultPool);
   });
+}
+
+TEST_P(Lifetimes, WhatAGraphHoldsCannotBeClaimed) {
+  const StreamRef stream = NewStream();
+  const PoolId pool = Value(allocator().CreatePool(0, {.locked = true}));
+  const Range block = Allocate(kBytes, stream, pool);
+  ASSERT_OK(kernels().BeginCapture(stream, CaptureMode::kGlobal));
+  Stamp(block, stream, 1);
+  Record(block, stream);
+  ASSERT_OK_AND_ASSIGN(const GraphHandle graph, kernels().EndCapture(stream));
+  Free(block);
+  EXPECT_THAT(allocator().Claim(block, stream, pool),
+              StatusIs(absl::StatusCode::kInvalidArgument,
+                       testing::HasSubstr("graph that still exists")));
+  EXPECT_OK(kernels().DestroyGraph(graph));
 }
 
 TEST_P(GraphsOwnPool, ServesTheNextGraphIfFreedInTheCapture) {
