@@ -101,6 +101,11 @@ std::vector<Block*> Borrower::Candidates(const Request& request,
   const auto consider = [&](Block* block) {
     if (&block->lane->idle() != &lanes.idle()) return;
     if (request.fit.KeepsWhole(*block) && !request.fit.Accepts(*block)) return;
+    // A silent stream rules its block out, without a look at all the others.
+    const Timeline& own = *block->lane->timeline();
+    if (own.kind != Timeline::Kind::kKnown && &own != request.lane.timeline() &&
+        own.fenced() < block->freed_at && block->freed_at <= own.wanted)
+      return;
     for (Timeline* timeline : horizons_.StreamsToAwait(*block, request.lane)) {
       if (out_of_reach_.contains(timeline)) return;
       fences_.Want(*timeline, block->freed_at);

@@ -18,6 +18,10 @@ namespace blockyard::internal {
 Tick Horizons::operator()(Timeline& stream, Tick wanted) const {
   Tick horizon = fences_.Progress(stream, wanted);
   if (!all_streams_) return horizon;
+  // In these two cases the other streams cannot matter yet. Asking them all for
+  // each of hundreds of silent streams would take quadratic time.
+  if (wanted <= waited_at_ || (stream.is_silent() && horizon <= waited_at_))
+    return std::min(horizon, waited_at_);
   ForEachBusyStream([&](Timeline& other) {
     // A stream that was first met after a device-wide wait has passed it too.
     horizon = std::min(horizon,
