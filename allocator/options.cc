@@ -120,6 +120,15 @@ std::string Write(double share) {
   return absl::StrCat(std::round(share * 1e6) / 1e4, "%");
 }
 
+absl::Status Read(absl::string_view text, std::optional<double>& slack) {
+  slack.reset();
+  return absl::EqualsIgnoreCase(text, "auto") ? absl::OkStatus()
+                                              : Read(text, slack.emplace());
+}
+std::string Write(std::optional<double> slack) {
+  return Write(slack.value_or(kDefaultSlack));
+}
+
 absl::Status Read(absl::string_view text, size_t& bytes) {
   BLOCKYARD_ASSIGN_OR_RETURN(bytes, ParseSize(text));
   return absl::OkStatus();

@@ -25,6 +25,8 @@ struct Limit {
 // Which streams must pass a free before the block may change stream.
 enum class Handover : uint8_t { kRecordedStreams, kAllStreams };
 
+inline constexpr double kDefaultSlack = 0.01;
+
 // docs/options.md describes each.
 struct Options {
   std::string driver;  // Empty: the first real one that loads.
@@ -33,7 +35,8 @@ struct Options {
   Limit host_limit;
   size_t max_split_size = SIZE_MAX;
   size_t page_size = 0;  // 0: chosen by how much memory is in use.
-  double slack = 0.01;
+  std::optional<double>
+      slack;  // Unset: kDefaultSlack, or more if moves are many.
   bool reuse_pending = false;
   Handover handover = Handover::kRecordedStreams;
   std::string record;

@@ -28,6 +28,7 @@ struct Block {
     kFreeing,    // Still live, while observers are told of its free.
     kPending,    // Freed, but waiting for the streams in `uses`.
     kFree,       // On the free lists of `lane`.
+    kPadding,    // Too small to use, and freed with the block on its left.
     kWithheld,   // Unused, but kept off the lists while the lock is dropped.
     kLent,       // In use at another address, as a part of `lent_to`.
     kGap,        // Reserved addresses, with no pages mapped.
@@ -90,6 +91,9 @@ struct Block {
 // A segment, or a region of addresses for pages.
 struct Span {
   Range range;
+  // Orders the spans of an arena, so that placement does not depend on which
+  // addresses the driver happens to give.
+  uint64_t rank = 0;
   // The lowest block. Splits and joins keep the left record, so it never
   // changes.
   Block* first = nullptr;

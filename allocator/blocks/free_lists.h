@@ -7,12 +7,16 @@
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
+#include <tuple>
 
 #include "allocator/blocks/block.h"
 #include "allocator/types.h"
 
 namespace blockyard::internal {
+
+// Until memory is short, no call looks at more blocks of a lane than this, so
+// that its time does not depend on how many holes there are.
+inline constexpr size_t kFewBlocks = 256;
 
 // Free blocks by size class, sixteen classes to each doubling, with a bitmap
 // of the classes that have any.
@@ -62,26 +66,46 @@ class FreeLists {
   }
 
   // Looks for a better block of at least `bytes` than `best`, among the
-  // smallest `budget` or so. The best is the smallest that wastes at most
-  // `close` bytes, and failing that the lowest.
+  // smallest `budget` or so. If those are all too small, it goes on with the
+  // next class. The best is the smallest that wastes at most `close` bytes, or
+  // else the lowest.
   Block* FindBest(size_t bytes, size_t close, size_t budget,
                   Block* best = nullptr) const {
+    assert(close <= kMaxRequestBytes);
     const auto rank = [bytes, close](const Block* block) {
-      const size_t waste = block->bytes - bytes;
-      return std::pair(waste <= close ? waste : SIZE_MAX, block->address);
+      return std::tuple(std::min(block->bytes - bytes, close + 1),
+                        block->span->rank, block->address);
     };
+    size_t left = budget;
     bool found_close = false;
-    for (size_t size_class = FirstInUse(ClassOf(bytes));
-         size_class < kClasses && !found_close;
+    for (size_t size_class = FirstInUse(ClassOf(bytes)); size_class < kClasses;
          size_class = FirstInUse(size_class + 1)) {
-      for (Block* at = heads_[size_class]; at != nullptr; at = at->list_next) {
-        if (budget-- == 0) return best;
+      for (Block* at = heads_[size_class]; at != nullptr && left > 0;
+           at = at->list_next, --left) {
         if (at->bytes < bytes) continue;
         found_close = found_close || at->bytes - bytes <= close;
         if (best == nullptr || rank(at) < rank(best)) best = at;
       }
+      if (found_close || (left == 0 && best != nullptr)) break;
+      if (left == 0) left = budget;
     }
     return best;
+  }
+
+  // Visits the `most` largest blocks, from the largest class down. `visit` must
+  // not change these lists.
+  template <typename Visitor>
+  void ForEachLargest(size_t most, const Visitor& visit) const {
+    for (uint64_t words = words_in_use_; words != 0;) {
+      const size_t word = PopHighest(words);
+      for (uint64_t classes = classes_in_use_[word]; classes != 0;) {
+        for (Block* at = heads_[(word * 64) + PopHighest(classes)];
+             at != nullptr; at = at->list_next) {
+          if (most-- == 0) return;
+          visit(at);
+        }
+      }
+    }
   }
 
   // Visits every block of at least `bytes`, and some smaller ones. `visit` must
@@ -96,14 +120,17 @@ class FreeLists {
     }
   }
 
+  // If the largest class has more than kFewBlocks, this may be up to a
+  // sixteenth too little.
   size_t LargestBytes() const {
     if (empty()) return 0;
     const size_t word = std::bit_width(words_in_use_) - 1;
-    const size_t top = (word * 64) + std::bit_width(classes_in_use_[word]) - 1;
+    const Block* at =
+        heads_[(word * 64) + std::bit_width(classes_in_use_[word]) - 1];
     size_t largest = 0;
-    for (const Block* at = heads_[top]; at != nullptr; at = at->list_next) {
+    for (size_t left = kFewBlocks; at != nullptr && left > 0;
+         --left, at = at->list_next)
       largest = std::max(largest, at->bytes);
-    }
     return largest;
   }
 
@@ -111,6 +138,12 @@ class FreeLists {
   static constexpr size_t kClasses = 576;
 
   static constexpr uint64_t Bit(size_t index) { return uint64_t{1} << index; }
+
+  static size_t PopHighest(uint64_t& bits) {
+    const size_t index = std::bit_width(bits) - 1;
+    bits ^= Bit(index);
+    return index;
+  }
 
   static constexpr size_t ClassOf(size_t bytes) {
     const size_t units = bytes / kAlignment;

@@ -3,7 +3,6 @@
 
 #include <cassert>
 #include <cstddef>
-#include <cstdint>
 #include <vector>
 
 #include "absl/base/optimization.h"
@@ -11,6 +10,8 @@
 #include "allocator/blocks/block_store.h"
 #include "allocator/blocks/free_lists.h"
 #include "allocator/blocks/idle_parts.h"
+#include "allocator/types.h"
+#include "base/bytes.h"
 #include "base/ids.h"
 #include "base/range.h"
 #include "stream/timeline.h"
@@ -49,16 +50,18 @@ class Lane {
 
   // A block of this lane or the idle one, in constant time; or null.
   //
-  // On pages, a large request that has no close fit takes the lowest block.
-  // That keeps the top whole, and makes placement forget its history, so that a
-  // repeating job comes to need the same views. Segments fit as tightly as they
-  // can.
+  // On pages, a request from kLowestFitFrom up that has no close fit takes the
+  // lowest block. That keeps the top whole, and makes placement forget its
+  // history, so that a repeating job comes to need the same views. Other large
+  // requests fit as tightly as they can, and use up holes too small to stitch.
   Block* Find(size_t bytes) const {
     if (kind_ == kSmall) {
       Block* block = lists_.FindQuickly(bytes);
       return block != nullptr ? block : idle_->lists_.FindQuickly(bytes);
     }
-    const size_t close = backing_ == Backing::kPages ? bytes / 8 : SIZE_MAX - 1;
+    const size_t close = backing_ == Backing::kPages && bytes >= kLowestFitFrom
+                             ? bytes / 8
+                             : kMaxRequestBytes;
     Block* block = lists_.FindBest(bytes, close, kSearchBudget);
     if (idle_->lists_.empty()) return block;
     return idle_->lists_.FindBest(bytes, close, kSearchBudget, block);
@@ -71,6 +74,16 @@ class Lane {
     lists_.Remove(block);
     if (block->bytes > bytes) lists_.Insert(SplitFree(block, bytes, store_));
     DropIslands(*block, store_);
+    return block;
+  }
+  // Like Take, for a request. As in PyTorch, what is left of a large segment
+  // stays with the block if no request could use it.
+  Block* TakeFor(Block* block, size_t bytes) {
+    Take(block, bytes);
+    if (Block* rest = block->right;
+        pads() && HasFree(rest) && rest->bytes <= kMaxSmallBytes) {
+      TakeWhole(rest)->state = Block::State::kPadding;
+    }
     return block;
   }
   Block* TakeWhole(Block* block) {
@@ -98,6 +111,9 @@ class Lane {
   Block* Put(Block* block, Tick freed_at) {
     assert(block->view == nullptr && block->uses.empty());
     assert(timeline_ != nullptr || freed_at == 0);
+    if (pads() && block->right != nullptr &&
+        block->right->state == Block::State::kPadding)
+      store_.JoinRight(block);
     block->state = Block::State::kFree;
     block->lane = this;
     block->freed_at = freed_at;
@@ -130,7 +146,11 @@ class Lane {
 
  private:
   static constexpr size_t kSearchBudget = 32;
+  static constexpr size_t kLowestFitFrom = 8 * kMiB;
 
+  bool pads() const {
+    return kind_ == kLarge && backing_ == Backing::kSegments;
+  }
   bool MergesWith(const Block* block) const {
     return block != nullptr && block->state == Block::State::kFree &&
            (block->lane == this || (kind_ == kLarge && block->lane == idle_));

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cassert>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -11,6 +10,7 @@
 #include "absl/functional/function_ref.h"
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane.h"
+#include "allocator/types.h"
 #include "base/reserve.h"
 #include "stream/timeline.h"
 
@@ -37,23 +37,24 @@ Block* LaneSet::TakeFit(Lane& lane, Fit fit) {
   if (block == nullptr || fit.KeepsWhole(*block)) {
     block = nullptr;
     for (const Lane* searched : {&lane, &lane.idle()}) {
-      block =
-          searched->lists().FindBest(fit.bytes, SIZE_MAX - 1, SIZE_MAX, block);
+      block = searched->lists().FindBest(fit.bytes, kMaxRequestBytes,
+                                         fit.search_budget, block);
     }
   }
   if (block == nullptr || !fit.Accepts(*block)) return nullptr;
   return fit.KeepsWhole(*block) ? block->lane->TakeWhole(block)
-                                : block->lane->Take(block, fit.bytes);
+                                : block->lane->TakeFor(block, fit.bytes);
 }
 
-void LaneSet::Sweep(const Lane* except, Horizon horizon, size_t most_lanes) {
+void LaneSet::Sweep(const Lane* except, Horizon horizon, size_t most_blocks,
+                    size_t most_lanes) {
   if (most_lanes >= stocked_.size() || next_to_sweep_ >= stocked_.size())
     next_to_sweep_ = 0;
   const auto begin = stocked_.begin() + static_cast<ptrdiff_t>(next_to_sweep_);
   const auto end = begin + static_cast<ptrdiff_t>(std::min(
                                most_lanes, stocked_.size() - next_to_sweep_));
   for (auto lane = begin; lane != end; ++lane) {
-    if (*lane != except) SweepLane(**lane, horizon);
+    if (*lane != except) SweepLane(**lane, horizon, most_blocks);
   }
   // The lanes keep their order, so one that has just been refilled is swept
   // last.
@@ -65,8 +66,8 @@ void LaneSet::Sweep(const Lane* except, Horizon horizon, size_t most_lanes) {
   stocked_.erase(kept, end);
 }
 
-void LaneSet::SweepLane(Lane& lane, Horizon horizon) {
-  const std::vector<Block*>& blocks = BlocksOf(lane);
+void LaneSet::SweepLane(Lane& lane, Horizon horizon, size_t most_blocks) {
+  const std::vector<Block*>& blocks = BlocksOf(lane, most_blocks);
   Tick newest = 0;
   for (const Block* block : blocks) newest = std::max(newest, block->freed_at);
   const Tick finished = horizon(*lane.timeline(), newest);
@@ -96,9 +97,9 @@ void LaneSet::SweepEnds(Lane& lane, Block* block) {
   if (block->idle_head > 0) idle_.Put(lane.Take(block, block->idle_head), 0);
 }
 
-void LaneSet::AbsorbIdleNeighbours(Lane& lane) {
+void LaneSet::AbsorbIdleNeighbours(Lane& lane, size_t most_blocks) {
   if (lane.lists().empty()) return;
-  for (Block* block : BlocksOf(idle_)) {
+  for (Block* block : BlocksOf(idle_, most_blocks)) {
     // The block is gone if an earlier one has merged with it.
     if (idle_.HasFree(block) &&
         (lane.HasFree(block->left) || lane.HasFree(block->right))) {
@@ -107,9 +108,11 @@ void LaneSet::AbsorbIdleNeighbours(Lane& lane) {
   }
 }
 
-std::vector<Block*>& LaneSet::BlocksOf(const Lane& lane) {
+std::vector<Block*>& LaneSet::BlocksOf(const Lane& lane, size_t most) {
   scratch_.clear();
-  lane.lists().ForEach(0, [this](Block* block) { scratch_.push_back(block); });
+  lane.lists().ForEachLargest(
+      most, [this](Block* block) { scratch_.push_back(block); });
+  std::ranges::reverse(scratch_);
   return scratch_;
 }
 

@@ -35,7 +35,8 @@ struct Fit {
   }
 
   size_t bytes = 0;
-  size_t whole_from = SIZE_MAX;  // Blocks from this size up are never split.
+  size_t whole_from = SIZE_MAX;     // Blocks from this size up are never split.
+  size_t search_budget = SIZE_MAX;  // How many blocks of a lane to look at.
 };
 
 // The free blocks of one arena: a lane for each stream, and the idle lane.
@@ -53,24 +54,27 @@ class LaneSet {
   // Deletes the lanes of the `unused` streams. No block may refer to them.
   void Prune(absl::FunctionRef<bool(const Timeline&)> unused);
 
-  // Takes a block off `lane` or the idle lane. Unlike Lane::Find it overlooks
-  // none, so null means that nothing fits.
+  // Takes a block off `lane` or the idle lane. It searches further than
+  // Lane::Find: with no bound on the search, null means that nothing fits.
   static Block* TakeFit(Lane& lane, Fit fit);
 
   // Moves the blocks that their streams have finished with to the idle lane,
-  // but for those of `except`. Stops after `most_lanes` lanes, and goes on from
-  // there the next time.
-  void Sweep(const Lane* except, Horizon horizon, size_t most_lanes = SIZE_MAX);
-  // Gives `lane` the idle blocks next to its own, so that they merge.
-  void AbsorbIdleNeighbours(Lane& lane);
+  // but for those of `except`. It looks at the `most_blocks` largest of each
+  // lane. It stops after `most_lanes` lanes, and goes on from there the next
+  // time.
+  void Sweep(const Lane* except, Horizon horizon, size_t most_blocks = SIZE_MAX,
+             size_t most_lanes = SIZE_MAX);
+  // Gives `lane` the idle blocks next to its own, so that they merge. It
+  // looks at the `most_blocks` largest.
+  void AbsorbIdleNeighbours(Lane& lane, size_t most_blocks = SIZE_MAX);
 
-  // The blocks of `lane`, smallest first, as a copy that lets its lists change.
-  // The copy lasts until the next call of this class.
-  std::vector<Block*>& BlocksOf(const Lane& lane);
+  // The `most` largest blocks of `lane`, smallest first, as a copy that lets
+  // its lists change. The copy lasts until the next call of this class.
+  std::vector<Block*>& BlocksOf(const Lane& lane, size_t most = SIZE_MAX);
   size_t LargestFreeBytes() const;
 
  private:
-  void SweepLane(Lane& lane, Horizon horizon);
+  void SweepLane(Lane& lane, Horizon horizon, size_t most_blocks);
   // Moves the idle head and tail of a block that is still busy in between.
   void SweepEnds(Lane& lane, Block* block);
 

@@ -4,7 +4,6 @@
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 
 #include "absl/base/optimization.h"
 #include "allocator/blocks/block.h"
@@ -20,6 +19,7 @@
 #include "stats/counters.h"
 #include "stream/fences.h"
 #include "stream/stream_table.h"
+#include "stream/timeline.h"
 
 namespace blockyard::internal {
 
@@ -50,7 +50,7 @@ class BlockCache {
   // Requires 0 < bytes <= kMaxRequestBytes.
   Block* TryAllocate(size_t bytes, void* stream, PoolId pool) {
     assert(bytes - 1 < kMaxRequestBytes);
-    const Route& route = routes_.Find(stream, pool);
+    const Route& route = routes_.Find(RouteKey(stream), pool);
     Lane* lane = route.lanes[KindOf(bytes + red_zone_)];
     if (lane == nullptr || !IsCurrent(route)) return nullptr;
     const size_t rounded = Rounded(bytes);
@@ -59,19 +59,20 @@ class BlockCache {
                              lane->backing() == Backing::kSegments)) {
       return nullptr;
     }
-    HandOut(block->lane->Take(block, rounded), *lane, bytes);
+    HandOut(block->lane->TakeFor(block, rounded), *lane, bytes);
     return block;
   }
 
-  // Records a stream that has been recorded lately, and gives it with its true
-  // device. Requires a live block.
-  std::optional<StreamRef> TryRecord(Block& block, StreamRef stream) {
+  // Records a stream that has been recorded lately, and gives its timeline; or
+  // null. Requires a live block.
+  Timeline* TryRecord(Block& block, StreamRef stream) {
     assert(block.is_live());
-    const Route& route = routes_.Find(stream.handle, RecordKey(stream));
-    if (route.timeline == nullptr || !IsCurrent(route)) return std::nullopt;
+    const Route& route =
+        routes_.Find(RouteKey(stream.handle), RecordKey(stream));
+    if (route.timeline == nullptr || !IsCurrent(route)) return nullptr;
     if (route.timeline != block.lane->timeline()) block.AddUse(route.timeline);
     block.capture = nullptr;
-    return route.timeline->stream;
+    return route.timeline;
   }
 
   // Makes a block that is on no list live.
@@ -87,6 +88,7 @@ class BlockCache {
     counters.requested_bytes.Add(kind, requested_bytes);
     counters.allocated_bytes.Add(kind, block->bytes);
     counters.active_bytes.Add(kind, block->bytes);
+    memory_.high_water.Note(counters.active_bytes.current());
     memory_.addresses.Set(block->address, kind, block);
   }
 

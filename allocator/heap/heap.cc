@@ -120,10 +120,7 @@ absl::StatusOr<BlockInfo> Heap::Allocate(size_t bytes, StreamRef stream,
   };
   BLOCKYARD_ASSIGN_OR_RETURN(
       Block * block, Serve(Miss(parts_, services_, target, rounded, stream)));
-  const BlockInfo info = HandOut(block, target, bytes);
-  parts_.memory.budget.RaiseHighWater(
-      parts_.memory.counters.active_bytes.current());
-  return info;
+  return HandOut(block, target, bytes);
 }
 
 absl::StatusOr<Block*> Heap::Serve(Miss miss) {
@@ -164,7 +161,7 @@ absl::Status Heap::Flush() {
 }
 
 void Heap::FlushQuietly() noexcept {
-  if (parts_.memory.announcer.empty() && parts_.memory.releases.empty()) return;
+  if (parts_.memory.notifier.empty() && parts_.memory.releases.empty()) return;
   try {
     const RelaxedCaptureScope relaxed(driver_);
     Flush().IgnoreError();
@@ -202,7 +199,7 @@ absl::Status Heap::EmptyCache() {
     parts_.pools.ReleaseIdle(SIZE_MAX, nullptr);
     parts_.pools.DropUnusedViews();
   }
-  parts_.memory.budget.ResetHighWater();
+  parts_.memory.high_water = {};
   status.Update(Flush());
   if (unlocked_calls_ == 0) pruner_.Prune();
   return status;
@@ -266,7 +263,8 @@ absl::Status Heap::BeginFree(Block* block, Address address,
                              std::optional<StreamRef> stream, BegunFree& free) {
   const ScopedLock lock(lock_);
   if (!MayFree(*block, address)) return NotLiveError(address);
-  if (stream.has_value()) {
+  if (stream.has_value()) free.stream = parts_.cache.TryRecord(*block, *stream);
+  if (stream.has_value() && free.stream == nullptr) {
     PruneIfDue();
     BLOCKYARD_ASSIGN_OR_RETURN(free.stream,
                                parts_.router.Record(*block, *stream));

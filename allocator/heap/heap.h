@@ -90,7 +90,9 @@ class Heap {
         range.bytes > block->requested_bytes - offset) {
       return std::nullopt;
     }
-    return parts_.cache.TryRecord(*block, stream);
+    const Timeline* timeline = parts_.cache.TryRecord(*block, stream);
+    if (timeline == nullptr) return std::nullopt;
+    return timeline->stream;
   }
 
   // A free in two halves, with time to tell observers in between. The first

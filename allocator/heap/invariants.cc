@@ -99,8 +99,14 @@ class Audit {
     mapped_bytes_ += block.bytes;
     if (block.state == State::kLent) return CheckPart(block, arena);
     BLOCKYARD_REQUIRE(&block.lane->idle() == &arena.lanes.idle());
+    if (block.state == State::kPadding) {
+      BLOCKYARD_REQUIRE(
+          block.left != nullptr &&
+          (block.left->is_live() || block.left->state == State::kPending));
+      return absl::OkStatus();
+    }
     if (block.state == State::kWithheld) {
-      BLOCKYARD_REQUIRE(!parts_.memory.announcer.empty());
+      BLOCKYARD_REQUIRE(!parts_.memory.notifier.empty());
       return absl::OkStatus();
     }
     return block.state == State::kFree ? CheckFree(block) : CheckActive(block);

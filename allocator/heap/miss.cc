@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
+#include "allocator/blocks/free_lists.h"
 #include "allocator/blocks/lane_set.h"
 #include "allocator/heap/heap_parts.h"
 #include "allocator/heap/heap_services.h"
@@ -80,9 +81,7 @@ Miss::Miss(HeapParts& parts, HeapServices& services,
 
 absl::StatusOr<Answer> Miss::Next() {
   // The pool and the options may have changed while the lock was dropped.
-  request_.peak_bytes = std::max(
-      parts_.memory.budget.high_water(),
-      parts_.memory.counters.active_bytes.current() + request_.fit.bytes);
+  request_.fit.search_budget = short_ ? SIZE_MAX : kFewBlocks;
   request_.may_move = !pool_.keeps_memory();
   request_.fit.whole_from = pool_.backing() == Backing::kSegments &&
                                     !pool_.graphs_may_use() &&
@@ -123,7 +122,7 @@ bool Miss::IsHopeless() const {
 // much the device has left.
 Miss::Result Miss::FinishEarlierStep() {
   MemoryContext& memory = parts_.memory;
-  if (std::unique_ptr<UnlockedAction> telling = memory.announcer.Next())
+  if (std::unique_ptr<UnlockedAction> telling = memory.notifier.Next())
     return Answer::Do(std::move(telling));
   if (must_flush_ || request_.just_refused) {
     BLOCKYARD_ASSIGN_OR_RETURN(std::unique_ptr<UnlockedAction> action,
@@ -134,8 +133,10 @@ Miss::Result Miss::FinishEarlierStep() {
   if (std::exchange(request_.just_refused, false) && !memory.is_host()) {
     const absl::StatusOr<MemoryInfo> info =
         memory.driver->QueryMemory(memory.device);
-    if (info.ok())
+    if (info.ok()) {
       request_.device_room = std::min(request_.device_room, info->free_bytes);
+      memory.budget.NoteDeviceRoom(info->free_bytes);
+    }
   }
   return Answer();
 }
@@ -152,28 +153,34 @@ Miss::Result Miss::FenceSilentStreams() {
 Miss::Result Miss::TakeFinished() {
   if (std::exchange(swept_, true)) return Answer();
   LaneSet& lanes = arena_.lanes;
+  const size_t budget = request_.fit.search_budget;
   parts_.device_fence.Poll();
   parts_.pending.Collect();
   if (Block* block = TakeFit()) return Answer::Found(block);
   if (!pool_.graphs_may_use() && IsSweepWorthwhile()) {
     for (size_t left = lanes.stocked().size(); left > kLanesPerSweep;
          left -= kLanesPerSweep) {
-      lanes.Sweep(&request_.lane, parts_.horizons, kLanesPerSweep);
+      lanes.Sweep(&request_.lane, parts_.horizons, budget, kLanesPerSweep);
       if (Block* block = TakeFit()) return Answer::Found(block);
     }
-    lanes.Sweep(&request_.lane, parts_.horizons);
+    lanes.Sweep(&request_.lane, parts_.horizons, budget);
   }
   if (lanes.idle().lists().empty()) return Answer();
-  lanes.AbsorbIdleNeighbours(request_.lane);
+  lanes.AbsorbIdleNeighbours(request_.lane, budget);
   return Answer::Found(TakeFit());
 }
 
-// Many streams would take the gaps between their small blocks from each other
-// at every request. Growing until each has room to spare ends that.
 bool Miss::IsSweepWorthwhile() const {
+  // A segment that two streams have split is seldom all free again. Under a
+  // limit, sharing one is therefore the last resort.
+  if (request_.lane.kind() == kLarge) {
+    return released_all_ || pool_.backing() == Backing::kPages ||
+           parts_.memory.is_host() || parts_.memory.budget.limit() == SIZE_MAX;
+  }
+  // Many streams would take the gaps between their small blocks from each other
+  // at every request. Growing until each has room to spare ends that.
   const size_t lanes = arena_.lanes.stocked().size();
-  if (short_ || request_.lane.kind() == kLarge || lanes <= kLanesPerSweep)
-    return true;
+  if (short_ || lanes <= kLanesPerSweep) return true;
   const Counters& counters = parts_.memory.counters;
   const size_t reserved = counters.reserved_bytes.Read(kSmall).current;
   const size_t active = counters.active_bytes.Read(kSmall).current;
@@ -194,10 +201,10 @@ Miss::Result Miss::ReleaseUnwanted() {
 bool Miss::TrimPinnedCache() {
   const size_t segment = PinnedSegmentFor(request_.fit.bytes).preferred_bytes;
   const size_t reserved = parts_.memory.counters.reserved_bytes.current();
-  // The request's peak still counts the pending blocks that it has collected.
-  const size_t most = MostPinnedBytes(std::max(
-      parts_.memory.budget.high_water(),
-      parts_.memory.counters.active_bytes.current() + request_.fit.bytes));
+  const Counters& counters = parts_.memory.counters;
+  const size_t most = MostPinnedBytes(
+      std::max(counters.allocated_bytes.peak(),
+               counters.active_bytes.current() + request_.fit.bytes));
   if (reserved + segment <= most) return false;
   const size_t spare = RoundDown(segment / 2, kMiB);
   const size_t excess = reserved + segment + spare - most;
@@ -212,7 +219,8 @@ Miss::Result Miss::ReusePending() {
     return Answer();
   Result moved = arena_.source->Supply(request_, /*room=*/0, parts_.horizons);
   if (!moved.ok() || !moved->is_nothing()) return moved;
-  return Borrow(/*whole_only=*/!arena_.source->traits().stitches);
+  return Borrow(arena_.source->traits().stitches ? Wanted::kAnything
+                                                 : Wanted::kFit);
 }
 
 Miss::Result Miss::MoveOrGrow() {
@@ -224,8 +232,9 @@ Miss::Result Miss::MoveOrGrow() {
 
 // Stalling a stream is better than stalling the host to make room.
 Miss::Result Miss::BorrowWholeBlock() {
-  return arena_.source->traits().release_stalls ? Borrow(/*whole_only=*/true)
-                                                : Answer();
+  if (!arena_.source->traits().release_stalls) return Answer();
+  return Borrow(request_.lane.kind() == kLarge ? Wanted::kCloseFit
+                                               : Wanted::kFit);
 }
 
 // Makes room by giving idle memory back.
@@ -246,11 +255,11 @@ Miss::Result Miss::ReleaseIdle() {
   return Answer::StartOver();
 }
 
-Miss::Result Miss::BorrowAnything() { return Borrow(/*whole_only=*/false); }
+Miss::Result Miss::BorrowAnything() { return Borrow(Wanted::kAnything); }
 
-Miss::Result Miss::Borrow(bool whole_only) {
+Miss::Result Miss::Borrow(Wanted wanted) {
   if (pool_.graphs_may_use()) return Answer();
-  return borrower_.Borrow(request_, arena_.lanes, whole_only);
+  return borrower_.Borrow(request_, arena_.lanes, wanted);
 }
 
 Miss::Result Miss::WaitForDevices() {
@@ -275,13 +284,13 @@ Miss::Result Miss::WaitForOtherCalls() {
   if (!patient_until_.has_value()) patient_until_ = now + kPatience;
   const bool patient = now < *patient_until_;
 
-  std::unique_ptr<UnlockedAction> action = memory.announcer.TakeOver(
-      /*any_thread=*/memory.announcer.IsStuckFor(kPatience));
+  std::unique_ptr<UnlockedAction> action = memory.notifier.TakeOver(
+      /*any_thread=*/memory.notifier.IsStuckFor(kPatience));
   // A disposal ends by itself, though it may first wait for a capture to end.
   const bool is_ending =
       memory.releases.is_disposing() && (patient || !capturing_);
   const bool may_end =
-      !memory.announcer.empty() || memory.budget.promised_bytes() > 0;
+      !memory.notifier.empty() || memory.budget.promised_bytes() > 0;
   if (action == nullptr && (is_ending || (may_end && patient)))
     action = std::make_unique<Nap>();
   if (action == nullptr) return Answer();

@@ -35,6 +35,7 @@ class Miss {
   absl::StatusOr<Answer> Next();
 
  private:
+  using Wanted = Borrower::Wanted;
   using Result = absl::StatusOr<Answer>;
 
   // The steps, in order.
@@ -57,7 +58,7 @@ class Miss {
   bool IsHopeless() const;
   bool TrimPinnedCache();
   bool IsSweepWorthwhile() const;
-  Result Borrow(bool whole_only);
+  Result Borrow(Wanted wanted);
   size_t Room() const;
   // Forgets what the driver and the streams have said, since time has passed.
   void LookAgain();

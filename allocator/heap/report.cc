@@ -38,6 +38,7 @@ BlockSnapshot SnapshotOf(const Block& block) {
       .stream = timeline == nullptr ? nullptr : timeline->stream.handle,
       .idle = timeline == nullptr};
   if (owner.state == Block::State::kFree ||
+      owner.state == Block::State::kPadding ||
       owner.state == Block::State::kWithheld) {
     snapshot.owner = block.address;
     return snapshot;

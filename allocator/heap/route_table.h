@@ -10,9 +10,11 @@
 #include <utility>
 #include <vector>
 
+#include "absl/base/optimization.h"
 #include "allocator/blocks/lane.h"
 #include "base/ids.h"
 #include "base/range.h"
+#include "base/thread_token.h"
 #include "driver/types.h"
 #include "stream/timeline.h"
 
@@ -33,6 +35,13 @@ struct Route {
 // pool in that route's key, and is no real pool's id.
 inline PoolId RecordKey(StreamRef stream) {
   return ~static_cast<PoolId>(stream.is_default() ? stream.device : 0);
+}
+
+// Each thread's per-thread stream has the same handle, but a route of its own.
+inline void* RouteKey(void* stream) {
+  return ABSL_PREDICT_FALSE(StreamRef{.handle = stream}.is_per_thread())
+             ? ToPointer(ThreadToken())
+             : stream;
 }
 
 // Routes by stream and pool. A table of its own keeps a lookup to a few

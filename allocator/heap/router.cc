@@ -29,7 +29,7 @@ absl::StatusOr<Router::Target> Router::FindTarget(StreamRef stream, PoolId id,
       pool = &pools_.ForGraph(*identity.graph, pool->backing());
     pool->NoteCapture(*identity.graph);
   } else if (!timeline.is_anonymous()) {
-    routes_.Set({.stream = stream.handle,
+    routes_.Set({.stream = RouteKey(stream.handle),
                  .pool = id,
                  .lanes = {&pool->arena(kSmall).lanes.For(timeline),
                            &pool->arena(kLarge).lanes.For(timeline)},
@@ -62,7 +62,7 @@ absl::StatusOr<Timeline*> Router::Record(Block& block, StreamRef stream) {
     // The handle may stand for another stream than the one that got the block.
     block.AddUse(&timeline);
   } else {
-    routes_.Set({.stream = stream.handle,
+    routes_.Set({.stream = RouteKey(stream.handle),
                  .pool = RecordKey(stream),
                  .timeline = &timeline,
                  .trusted = streams_.IsTrusted(timeline)});

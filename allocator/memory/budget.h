@@ -48,19 +48,24 @@ class Budget {
   // How far the heap is above a limit that has been lowered.
   size_t Overdraft() const { return Excess(reserved_bytes_.current(), limit_); }
 
-  // The most that was in use after any miss since the cache was last emptied.
-  size_t high_water() const { return high_water_; }
-  void RaiseHighWater(size_t bytes) {
-    high_water_ = std::max(high_water_, bytes);
+  // Notes what the driver says is free on the device.
+  void NoteDeviceRoom(size_t free_bytes) {
+    seen_bytes_ = reserved_bytes_.current() + free_bytes;
   }
-  void ResetHighWater() { high_water_ = 0; }
+  // What is free on the device, if others have not changed since.
+  size_t SeenRoom() const {
+    return Excess(seen_bytes_, reserved_bytes_.current());
+  }
+  // Like capacity, but less what others were last seen to hold. They may let go
+  // of it, so this only guides the policy and refuses nothing.
+  size_t expected_capacity() const { return std::min(capacity(), seen_bytes_); }
 
  private:
   const size_t total_bytes_;
   const Gauge& reserved_bytes_;
   size_t limit_ = SIZE_MAX;
   size_t promised_bytes_ = 0;
-  size_t high_water_ = 0;
+  size_t seen_bytes_ = SIZE_MAX;
 };
 
 }  // namespace blockyard::internal

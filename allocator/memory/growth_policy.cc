@@ -1,7 +1,9 @@
 #include "allocator/memory/growth_policy.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
+#include <vector>
 
 #include "allocator/types.h"
 #include "base/bytes.h"
@@ -13,34 +15,53 @@ namespace {
 // The driver hands out device memory in multiples of this.
 constexpr size_t kDeviceUnit = 2 * kMiB;
 
+constexpr size_t kUsualPageBytes = 16 * kMiB;
+constexpr size_t kLeastPageBytes = 8 * kMiB;
+constexpr size_t kMostPageBytes = 64 * kMiB;
+constexpr size_t kBigStepBytes = 20 * kMiB;
+
 }  // namespace
 
-PageGrowth LargePagesFor(size_t bytes, size_t peak_bytes, size_t free_bytes,
-                         size_t limit_bytes) {
-  // Every page costs the same to map, and about two are partly wasted for each
-  // hole, so their size follows the heap's and the block's. Under a limit, that
-  // waste could fail a request.
-  const size_t most = std::clamp(limit_bytes / 256, 8 * kMiB, 64 * kMiB);
-  const size_t usual = std::min(std::max(peak_bytes / 128, 12 * kMiB), most);
-
-  // Rounding growth up saves calls, but adds to what the holes waste already.
-  const size_t allowed = std::max(peak_bytes / 160, 24 * kMiB);
-  const size_t wasted = free_bytes - std::min(free_bytes, bytes);
-  const size_t spare = allowed - std::min(allowed, wasted);
-  return {.page_bytes = std::clamp(bytes / 32, usual, most),
-          .step_bytes = std::clamp(spare, kDeviceUnit, usual)};
+// Every page costs the same to map, and about two are partly wasted for each
+// hole, so their size follows the arena's and the block's. Where that waste
+// could fail a request they are smaller. Sizes are powers of two, so that the
+// smaller pages end wherever the larger ones would.
+PageGrowth LargePagesFor(size_t bytes, const ArenaState& arena) {
+  const size_t most = std::clamp(std::bit_floor(arena.capacity / 512),
+                                 kLeastPageBytes, kMostPageBytes);
+  const auto page = [most](size_t wanted) {
+    return std::min(std::max(std::bit_floor(wanted), kUsualPageBytes), most);
+  };
+  if (bytes >= kMaxMediumBytes) {
+    return {.page_bytes = page(std::max(arena.mapped_bytes / 192, bytes / 8)),
+            .step_bytes = kBigStepBytes,
+            .may_enlarge_last = true};
+  }
+  // A medium block between big ones may outlive them, and would then pin their
+  // pages. A long run of medium blocks fills pages of its own anywhere.
+  const bool aside = arena.last_grew_for_big_block;
+  const size_t size =
+      page(aside ? arena.side_bytes / 64 : arena.mapped_bytes / 256);
+  return {.page_bytes = size,
+          .step_bytes = std::max(size, kMaxMediumBytes),
+          .aside = aside};
 }
 
-// A segment of just the right size is useless to the next, slightly larger
-// request, and many small segments strand more than a few large ones. So add
-// headroom, but only a few percent of the arena at a time.
-Growth DeviceSegmentFor(size_t bytes, size_t arena_bytes) {
+std::vector<size_t> CutIntoPages(size_t bytes, PageGrowth growth) {
+  const size_t leeway = growth.may_enlarge_last ? growth.page_bytes / 2 : 0;
+  std::vector<size_t> pages;
+  for (size_t left = bytes; left > 0; left -= pages.back()) {
+    pages.push_back(left < growth.page_bytes + leeway ? left
+                                                      : growth.page_bytes);
+  }
+  return pages;
+}
+
+// These are PyTorch's sizes, so that a job which fits there fits here.
+Growth DeviceSegmentFor(size_t bytes) {
   const size_t least = RoundUp(bytes, kDeviceUnit);
-  if (KindOf(bytes) == kSmall) return {least, least};
-  const size_t shared = bytes < 10 * kMiB ? 20 * kMiB : 0;
-  const size_t roomy = least + std::min(least, arena_bytes / 16);
   return {least,
-          RoundUp(std::max({shared, roomy, arena_bytes / 32}), kDeviceUnit)};
+          KindOf(bytes) == kLarge && bytes < 10 * kMiB ? 20 * kMiB : least};
 }
 
 // Pinned memory is scarce and slow to get, so large blocks get no extra.

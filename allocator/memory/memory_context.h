@@ -7,8 +7,9 @@
 #include "allocator/blocks/address_map.h"
 #include "allocator/blocks/block_store.h"
 #include "allocator/blocks/lane.h"
-#include "allocator/memory/announcer.h"
 #include "allocator/memory/budget.h"
+#include "allocator/memory/high_water.h"
+#include "allocator/memory/notifier.h"
 #include "allocator/memory/page_access.h"
 #include "allocator/memory/release_queue.h"
 #include "allocator/memory/segment_supplier.h"
@@ -36,8 +37,8 @@ struct MemoryContext {
         device(heap_device),
         info(std::move(device_info)),
         budget(info.total_bytes, counters.reserved_bytes),
-        announcer(observers),
-        releases(device, counters, announcer, captures),
+        notifier(observers),
+        releases(device, counters, notifier, captures),
         access(device),
         supplier(DriverSupplier(device)) {}
 
@@ -59,7 +60,8 @@ struct MemoryContext {
   const int device;
   const DeviceInfo info;
   Budget budget;
-  Announcer announcer;
+  HighWater high_water;
+  Notifier notifier;
   ReleaseQueue releases;
   PageAccess access;
   const std::shared_ptr<SegmentSupplier> supplier;  // The driver's.

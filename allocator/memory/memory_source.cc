@@ -5,13 +5,13 @@
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane.h"
 #include "allocator/blocks/lane_set.h"
-#include "allocator/memory/announcer.h"
+#include "allocator/memory/notifier.h"
 #include "base/range.h"
 
 namespace blockyard::internal {
 
-Block* AdmitNewMemory(Block* fresh, const Request& request,
-                      Announcer& announcer, Announcer::Draft draft) noexcept {
+Block* AdmitNewMemory(Block* fresh, const Request& request, Notifier& notifier,
+                      Notifier::Draft draft) noexcept {
   Lane& lane = request.lane;
   const Range range = fresh->range();
   Block* merged = lane.Put(fresh, 0);
@@ -24,9 +24,9 @@ Block* AdmitNewMemory(Block* fresh, const Request& request,
   if (unused.bytes > 0) {
     Block* withheld = lane.TakeRange(rest, unused);
     withheld->state = Block::State::kWithheld;
-    draft.front().announcement->withheld = withheld;
+    draft.front().notice->withheld = withheld;
   }
-  announcer.Post(std::move(draft));
+  notifier.Post(std::move(draft));
   return block;
 }
 

@@ -13,8 +13,8 @@
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane.h"
 #include "allocator/blocks/lane_set.h"
-#include "allocator/memory/announcer.h"
 #include "allocator/memory/growth_policy.h"
+#include "allocator/memory/notifier.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/memory/view.h"
 #include "allocator/options.h"
@@ -41,8 +41,6 @@ struct Request {
   const Options& options;
   Fit fit;
   bool may_move = true;  // Whether its pool lets pages move.
-  // The most that the heap will have had in use, if the request succeeds.
-  size_t peak_bytes = 0;
   // What a new segment should have beyond its usual size.
   size_t spare_bytes = 0;
 
@@ -55,6 +53,7 @@ struct Request {
   size_t needed_bytes = 0;
   // The pages chosen for it, which hold while it grows in several rounds.
   std::optional<PageGrowth> page_growth;
+  bool grew_for_view = false;  // It has added the pages that a view lacked.
 };
 
 // The memory under one arena's blocks. There is a subclass for each backing.
@@ -111,8 +110,8 @@ class MemorySource {
 // Lists `fresh`, which is new memory, and takes a block for the request if one
 // now fits. Posts `draft`, and withholds the rest of `fresh` until observers
 // have heard it. Requires four spare records in the BlockStore.
-Block* AdmitNewMemory(Block* fresh, const Request& request,
-                      Announcer& announcer, Announcer::Draft draft) noexcept;
+Block* AdmitNewMemory(Block* fresh, const Request& request, Notifier& notifier,
+                      Notifier::Draft draft) noexcept;
 
 }  // namespace blockyard::internal
 

@@ -1,24 +1,23 @@
 #include "allocator/memory/new_pages.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <list>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
-#include "allocator/memory/announcer.h"
 #include "allocator/memory/budget.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/memory_source.h"
+#include "allocator/memory/notifier.h"
 #include "allocator/memory/page_access.h"
 #include "allocator/memory/page_table.h"
 #include "allocator/memory/scrap.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/types.h"
-#include "base/bytes.h"
 #include "base/range.h"
 #include "base/status_macros.h"
 #include "driver/types.h"
@@ -31,15 +30,15 @@ namespace {
 class NewPages final : public UnlockedAction {
  public:
   NewPages(MemoryContext& context, PageTable& table, Request& request,
-           Block* gap, size_t bytes, size_t page_bytes)
+           Block* gap, size_t bytes, std::vector<size_t> pages)
       : context_(context),
         table_(table),
         request_(request),
         range_({.begin = gap->address, .bytes = bytes}),
-        page_bytes_(page_bytes),
+        page_sizes_(std::move(pages)),
         access_(context.access),
         promise_(context.budget, bytes) {
-    const size_t count = RoundUp(bytes, page_bytes) / page_bytes;
+    const size_t count = page_sizes_.size();
     made().pages.reserve(count);
     made().mappings.reserve(count);
     block_ = table.SetAside(gap, bytes, made());
@@ -47,8 +46,9 @@ class NewPages final : public UnlockedAction {
   ~NewPages() override { context_.releases.Add(undo_); }
 
   absl::Status Run(CountedDriver driver) override {
-    for (Address at = range_.begin; at < range_.end(); at += page_bytes_) {
-      const Range home = {at, std::min(page_bytes_, range_.end() - at)};
+    Address at = range_.begin;
+    for (const size_t size : page_sizes_) {
+      const Range home = {std::exchange(at, at + size), size};
       BLOCKYARD_ASSIGN_OR_RETURN(
           const PageHandle page,
           driver->CreatePage(context_.device, home.bytes));
@@ -67,11 +67,11 @@ class NewPages final : public UnlockedAction {
     BLOCKYARD_RETURN_IF_ERROR(
         context_.access.Amend(context_.driver, range_, access_));
     context_.blocks.Reserve(4);
-    Announcer::Draft draft = context_.announcer.DraftArrival(
+    Notifier::Draft draft = context_.notifier.DraftArrival(
         context_.MemoryEvent(Event::Kind::kReserve, range_, request_.lane));
     BLOCKYARD_RETURN_IF_ERROR(table_.Fill(block_, made()));
     undo_.clear();
-    return AdmitNewMemory(block_, request_, context_.announcer,
+    return AdmitNewMemory(block_, request_, context_.notifier,
                           std::move(draft));
   }
 
@@ -82,7 +82,7 @@ class NewPages final : public UnlockedAction {
   PageTable& table_;
   Request& request_;
   const Range range_;
-  const size_t page_bytes_;
+  const std::vector<size_t> page_sizes_;
   const PageAccess access_;
   const Budget::Promise promise_;
   // What the driver has given so far, which goes back unless it is committed.
@@ -95,9 +95,9 @@ class NewPages final : public UnlockedAction {
 std::unique_ptr<UnlockedAction> MapNewPages(MemoryContext& context,
                                             PageTable& table, Request& request,
                                             Block* gap, size_t bytes,
-                                            size_t page_bytes) {
+                                            std::vector<size_t> pages) {
   return std::make_unique<NewPages>(context, table, request, gap, bytes,
-                                    page_bytes);
+                                    std::move(pages));
 }
 
 }  // namespace blockyard::internal

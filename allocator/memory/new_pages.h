@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include "allocator/blocks/block.h"
 #include "allocator/memory/memory_context.h"
@@ -12,12 +13,12 @@
 
 namespace blockyard::internal {
 
-// The action that creates `bytes` of pages for a request, `page_bytes` each but
-// for the last, and maps them at the start of `gap`.
+// The action that creates `bytes` of pages for a request, of the sizes in
+// `pages`, and maps them at the start of `gap`.
 std::unique_ptr<UnlockedAction> MapNewPages(MemoryContext& context,
                                             PageTable& table, Request& request,
                                             Block* gap, size_t bytes,
-                                            size_t page_bytes);
+                                            std::vector<size_t> pages);
 
 }  // namespace blockyard::internal
 

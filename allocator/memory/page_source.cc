@@ -2,26 +2,32 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
+#include "allocator/blocks/free_lists.h"
 #include "allocator/blocks/lane.h"
 #include "allocator/blocks/lane_set.h"
 #include "allocator/memory/growth_policy.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/memory_source.h"
+#include "allocator/memory/move_policy.h"
 #include "allocator/memory/new_pages.h"
 #include "allocator/memory/page_table.h"
 #include "allocator/memory/stitch_plan.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/memory/view.h"
+#include "allocator/options.h"
 #include "allocator/types.h"
 #include "base/bytes.h"
 #include "base/ids.h"
 #include "base/range.h"
 #include "base/status_macros.h"
+#include "driver/driver.h"
 
 namespace blockyard::internal {
 
@@ -48,7 +54,8 @@ absl::StatusOr<Answer> PageSource::Supply(Request& request, size_t room,
     request.page_growth = ChoosePages(request);
   const PageGrowth growth = *request.page_growth;
 
-  PageTable::Site site = table_.BestSite(request.fit.bytes, request.lane);
+  PageTable::Site site =
+      table_.BestSite(request.fit.bytes, request.lane, growth.aside);
   if (traits().stitches && request.may_move) {
     Answer moved = Move(request, room, horizon, site);
     if (!moved.is_nothing()) return moved;
@@ -64,70 +71,101 @@ absl::StatusOr<Answer> PageSource::Supply(Request& request, size_t room,
     bytes = site.missing_bytes;
   }
   if (site.gap == nullptr) {
-    const absl::StatusOr<Block*> gap = table_.AddRegion(bytes);
+    const absl::StatusOr<Block*> gap = table_.AddRegion(bytes, growth.aside);
     if (!gap.ok()) {
       BLOCKYARD_RETURN_IF_ERROR(request.NoteRefusal(gap.status(), bytes));
       return Answer::StartOver();
     }
     site.gap = *gap;
   }
+  last_grew_for_big_block_ = request.fit.bytes >= kMaxMediumBytes;
   return Answer::Do(MapNewPages(context_, table_, request, site.gap, bytes,
-                                growth.page_bytes));
+                                CutIntoPages(bytes, growth)));
 }
 
-PageGrowth PageSource::ChoosePages(const Request& request) const {
+PageGrowth PageSource::ChoosePages(const Request& request) {
   const size_t granule = table_.granule();
   if (request.lane.kind() == kSmall) return {granule, granule};
   PageGrowth growth = {request.options.page_size, request.options.page_size};
   if (growth.page_bytes == 0) {
-    size_t free_bytes = 0;
-    for (const Lane* lane : {&request.lane, &lanes_.idle()}) {
-      lane->lists().ForEach(
-          0, [&](const Block* block) { free_bytes += block->bytes; });
-    }
-    growth = LargePagesFor(request.fit.bytes, request.peak_bytes, free_bytes,
-                           context_.budget.limit());
+    if (table_.empty() && request.lane.pool() == kDefaultPool)
+      AskDeviceForRoom();
+    growth =
+        LargePagesFor(request.fit.bytes,
+                      {.mapped_bytes = table_.mapped_bytes(),
+                       .side_bytes = table_.side_bytes(),
+                       .capacity = context_.budget.expected_capacity(),
+                       .last_grew_for_big_block = last_grew_for_big_block_});
   }
-  return {RoundUp(growth.page_bytes, granule),
-          RoundUp(growth.step_bytes, granule)};
+  growth.page_bytes = RoundUp(growth.page_bytes, granule);
+  growth.step_bytes = RoundUp(growth.step_bytes, granule);
+  return growth;
 }
 
 Answer PageSource::Move(Request& request, size_t room, Horizon horizon,
                         PageTable::Site& site) {
   const size_t bytes = request.fit.bytes;
-  const StitchSources sources = FindStitchSources(table_, request.lane);
+  const bool must_move = site.missing_bytes > room || request.grew_for_view;
+  const StitchSources sources = FindStitchSources(
+      table_, request.lane, must_move ? SIZE_MAX : kFewBlocks);
   if (Block* block = views_.Reuse(bytes, sources)) return Answer::Found(block);
   if (request.view_refused) return {};
 
-  const size_t step = request.page_growth->step_bytes;
-  const size_t in_place = std::max(site.missing_bytes, step);
-  const bool must_move = site.missing_bytes > room;
-  if (!must_move && MaySkipMove(request, in_place, horizon)) return {};
-
+  const PageGrowth growth = *request.page_growth;
   const StitchPlan plan = PlanStitch(bytes, sources);
-  if (plan.bytes == bytes) {
-    // Map the view even if the cache is still full afterwards: the only other
-    // choice is to fail the request.
-    views_.Trim(horizon);
-    return Answer::Do(views_.Map(plan, request));
+  const size_t lacking = bytes - plan.bytes;
+  MovePolicy::Choice choice = {
+      .request = context_.blocks.last_id(),
+      .request_bytes = bytes,
+      .active_bytes = context_.counters.active_bytes.current(),
+      .reserved_bytes = context_.counters.reserved_bytes.current(),
+      .growth_bytes = std::max(site.missing_bytes, growth.step_bytes),
+      .mappings = lacking / growth.page_bytes};
+  choice.saved_bytes = Excess(choice.growth_bytes, lacking);
+  for (const auto& [block, part] : plan.parts)
+    choice.mappings += PagesUnder(*block, part).size();
+
+  if (lacking > 0) {
+    const size_t missing = RoundUp(lacking, table_.granule());
+    if (must_move ? missing < site.missing_bytes
+                  : missing + growth.step_bytes < choice.growth_bytes &&
+                        !MaySkipMove(request, choice, horizon)) {
+      site = {.gap = table_.FirstGap(missing, growth.aside),
+              .missing_bytes = missing};
+      request.grew_for_view = true;
+    }
+    return {};
   }
-  const size_t missing = RoundUp(bytes - plan.bytes, table_.granule());
-  if (must_move ? missing < site.missing_bytes : missing + step < in_place) {
-    site = {.gap = table_.FirstGap(missing), .missing_bytes = missing};
-  }
-  return {};
+  if (!must_move && MaySkipMove(request, choice, horizon)) return {};
+  // Map the view even if the cache is still full afterwards: the only other
+  // choice may be to fail the request.
+  views_.Trim(horizon);
+  moves_.NoteView(choice, context_.high_water);
+  return Answer::Do(views_.Map(plan, request));
 }
 
-bool PageSource::MaySkipMove(const Request& request, size_t growth,
+bool PageSource::MaySkipMove(const Request& request,
+                             const MovePolicy::Choice& choice,
                              Horizon horizon) {
-  // A little slack above the high-water mark saves many moves.
-  const size_t reserved = context_.counters.reserved_bytes.current();
-  if (static_cast<double>(reserved + growth) <=
-      static_cast<double>(request.peak_bytes) * (1 + request.options.slack)) {
+  const std::optional<double> slack = request.options.slack;
+  if (MovePolicy::IsWithin(slack.value_or(kDefaultSlack), choice,
+                           context_.high_water))
     return true;
+  if (!slack.has_value() && moves_.PrefersGrowth(choice, context_.high_water)) {
+    // Growth that only saves time leaves room for kernels and other libraries.
+    AskDeviceForRoom();
+    const size_t wanted =
+        choice.growth_bytes + (context_.info.total_bytes / 64);
+    if (context_.budget.SeenRoom() >= wanted) return true;
   }
-  views_.Trim(horizon);
+  if (views_.IsFull()) views_.Trim(horizon);
   return views_.IsFull();
+}
+
+void PageSource::AskDeviceForRoom() {
+  const absl::StatusOr<MemoryInfo> info =
+      context_.driver->QueryMemory(context_.device);
+  if (info.ok()) context_.budget.NoteDeviceRoom(info->free_bytes);
 }
 
 // The highest go first, which keeps the remaining pages side by side.

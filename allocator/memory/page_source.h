@@ -11,6 +11,7 @@
 #include "allocator/memory/growth_policy.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/memory_source.h"
+#include "allocator/memory/move_policy.h"
 #include "allocator/memory/page_table.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/memory/view.h"
@@ -48,18 +49,21 @@ class PageSource final : public MemorySource {
   }
 
  private:
-  PageGrowth ChoosePages(const Request& request) const;
+  PageGrowth ChoosePages(const Request& request);
   // Serves the request from a view, if that is better than growing at `site`.
   // It may instead shrink `site` to just the pages that a view still lacks.
   Answer Move(Request& request, size_t room, Horizon horizon,
               PageTable::Site& site);
-  // Whether to add `growth` bytes rather than map a new view.
-  bool MaySkipMove(const Request& request, size_t growth, Horizon horizon);
+  bool MaySkipMove(const Request& request, const MovePolicy::Choice& choice,
+                   Horizon horizon);
+  void AskDeviceForRoom();
 
   MemoryContext& context_;
   LaneSet& lanes_;
   PageTable table_;
   ViewCache views_;
+  MovePolicy moves_;
+  bool last_grew_for_big_block_ = false;
 };
 
 }  // namespace blockyard::internal

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cassert>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -40,14 +41,16 @@ PageTable::PageTable(MemoryContext& context, Lane& idle, size_t region_bytes)
       granule_shift_(std::countr_zero(std::bit_ceil(
           std::max(context.info.page_granularity, kMinPageBytes)))) {}
 
-PageTable::Site PageTable::BestSite(size_t bytes, const Lane& lane) const {
+PageTable::Site PageTable::BestSite(size_t bytes, const Lane& lane,
+                                    bool aside) const {
   const auto usable = [&](const Block* block) {
     return lane.HasFree(block) || idle_.HasFree(block) ? block->bytes : 0;
   };
   Site best = {.missing_bytes = RoundUp(bytes, granule())};
   for (Block* gap : unmapped_) {
     const size_t before = usable(gap->left);
-    if (!IsGap(gap) || before + gap->bytes + usable(gap->right) < bytes) {
+    if (!IsGap(gap) || IsAside(*gap) != aside ||
+        before + gap->bytes + usable(gap->right) < bytes) {
       continue;
     }
     const size_t missing =
@@ -60,9 +63,9 @@ PageTable::Site PageTable::BestSite(size_t bytes, const Lane& lane) const {
   return best;
 }
 
-Block* PageTable::FirstGap(size_t bytes) const {
-  const auto found = std::ranges::find_if(unmapped_, [bytes](const Block* gap) {
-    return IsGap(gap) && gap->bytes >= bytes;
+Block* PageTable::FirstGap(size_t bytes, bool aside) const {
+  const auto found = std::ranges::find_if(unmapped_, [=](const Block* gap) {
+    return IsGap(gap) && gap->bytes >= bytes && IsAside(*gap) == aside;
   });
   return found == unmapped_.end() ? nullptr : *found;
 }
@@ -98,16 +101,20 @@ absl::Status PageTable::Fill(Block* block, const Scrap& made) {
   counters.segments.Add(idle_.kind(), made.pages.size());
   counters.device_allocations += made.pages.size();
   counters.mappings += made.pages.size();
+  mapped_bytes_ += block->bytes;
+  if (region.aside) side_bytes_ += block->bytes;
   RemoveUnmapped(block);
   return absl::OkStatus();
 }
 
-absl::StatusOr<Block*> PageTable::AddRegion(size_t bytes) {
+absl::StatusOr<Block*> PageTable::AddRegion(size_t bytes, bool aside) {
   context_.blocks.Reserve(1);
   ReserveMore(unmapped_, 1);
   ReserveMore(regions_, 1);
   auto region = std::make_unique<Region>();
-  size_t size = region_bytes_ << std::min(regions_.size(), kMaxRegionDoublings);
+  size_t size = region_bytes_ << std::min<size_t>(
+                    std::ranges::count(regions_, aside, &Region::aside),
+                    kMaxRegionDoublings);
   size = std::max(RoundUp(size, granule()), bytes);
   absl::StatusOr<Address> begin =
       context_.driver->ReserveAddresses(context_.device, size);
@@ -118,6 +125,9 @@ absl::StatusOr<Block*> PageTable::AddRegion(size_t bytes) {
   }
   if (!begin.ok()) return begin.status();
 
+  region->aside = aside;
+  // Side regions rank lowest, so medium blocks fill them first.
+  region->rank = next_rank_++ + (aside ? 0 : UINT64_MAX / 2);
   region->range = {.begin = *begin, .bytes = size};
   Block* gap = context_.blocks.New(region->range, region.get());
   gap->state = Block::State::kGap;
@@ -151,7 +161,7 @@ Scrap PageTable::ScrapFor(const Block& block, Range range) const {
   std::vector<MappedPage> pages;
   AppendPages(block, range, pages);
   Scrap scrap = {
-      .notice = context_.MemoryEvent(Event::Kind::kRelease, range, idle_),
+      .event = context_.MemoryEvent(Event::Kind::kRelease, range, idle_),
       .kind = idle_.kind(),
       .reserved_bytes = range.bytes,
       .units = pages.size()};
@@ -172,6 +182,8 @@ void PageTable::Release(Block* block, Range range) {
   // Two pointers fit in a std::function, so this does not allocate.
   scrap.on_gone = [this, leaving] { Reopen(leaving); };
   AddUnmapped(leaving);
+  mapped_bytes_ -= range.bytes;
+  if (IsAside(*leaving)) side_bytes_ -= range.bytes;
   context_.addresses.Exclude(range);
   context_.counters.mappings -= scrap.units;
 }

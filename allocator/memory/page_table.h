@@ -3,6 +3,7 @@
 
 #include <cassert>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <vector>
 
@@ -21,6 +22,8 @@ namespace blockyard::internal {
 // The pages of one arena, and their home addresses. A page stays mapped at its
 // home from its creation to its release. Homes lie side by side in a few
 // regions of reserved addresses, so free blocks merge across pages.
+// Side regions keep pages away from the rest, for medium blocks; the `aside` of
+// a method says which kind of region it is to use.
 //
 // What backs an address is recorded here alone, and never in a block's state.
 class PageTable {
@@ -37,18 +40,20 @@ class PageTable {
 
   // Pages are multiples of this.
   size_t granule() const { return size_t{1} << granule_shift_; }
+  size_t mapped_bytes() const { return mapped_bytes_; }
+  size_t side_bytes() const { return side_bytes_; }
   bool empty() const { return regions_.empty(); }
 
   // Where `bytes` fit with the least growth, next to free blocks that `lane`
   // may use.
-  Site BestSite(size_t bytes, const Lane& lane) const;
+  Site BestSite(size_t bytes, const Lane& lane, bool aside = false) const;
   // The first gap of at least `bytes`, or null.
-  Block* FirstGap(size_t bytes) const;
+  Block* FirstGap(size_t bytes, bool aside = false) const;
 
   // Reserves a region of at least `bytes`, and returns it as a gap. This is the
   // one driver call for memory that is made under the lock. It is quick and
   // rare, and threads that made it together would each get a region.
-  absl::StatusOr<Block*> AddRegion(size_t bytes);
+  absl::StatusOr<Block*> AddRegion(size_t bytes, bool aside = false);
   // Keeps the first `bytes` of `gap` for pages that are about to be mapped, and
   // returns them. They become a gap again if `undo` is disposed of.
   Block* SetAside(Block* gap, size_t bytes, Scrap& undo);
@@ -92,7 +97,12 @@ class PageTable {
   struct Region : Span {
     // By granule, up to the highest that has been mapped.
     std::vector<MappedPage> pages;
+    bool aside = false;
   };
+
+  static bool IsAside(const Block& block) {
+    return static_cast<const Region&>(*block.span).aside;
+  }
 
   Scrap ScrapFor(const Block& block, Range range) const;
   // The first block of each run of mapped pages.
@@ -108,6 +118,9 @@ class PageTable {
   const size_t region_bytes_;
   const int granule_shift_;
   std::vector<std::unique_ptr<Region>> regions_;
+  size_t mapped_bytes_ = 0;
+  size_t side_bytes_ = 0;
+  uint64_t next_rank_ = 0;
   std::vector<Block*> unmapped_;  // Gaps and blocks in transit, by address.
 };
 

@@ -12,7 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
-#include "allocator/memory/announcer.h"
+#include "allocator/memory/notifier.h"
 #include "allocator/memory/scrap.h"
 #include "allocator/memory/segment_supplier.h"
 #include "allocator/memory/unlocked_action.h"
@@ -30,8 +30,8 @@ bool GoesToCaller(const Scrap& scrap) {
 }
 
 bool IsHeard(const Scrap& scrap) {
-  return !scrap.notice.has_value() &&
-         (scrap.announcement == nullptr || scrap.announcement->heard);
+  return !scrap.event.has_value() &&
+         (scrap.notice == nullptr || scrap.notice->heard);
 }
 
 bool WouldRuinCapture(const Scrap& scrap) {
@@ -137,11 +137,11 @@ Scrap* ReleaseQueue::Salvage(const SegmentSupplier& supplier, size_t least,
 }
 
 absl::StatusOr<std::unique_ptr<UnlockedAction>> ReleaseQueue::Next() {
-  if (std::unique_ptr<UnlockedAction> telling = announcer_.Next())
+  if (std::unique_ptr<UnlockedAction> telling = notifier_.Next())
     return telling;
   if (queue_.empty()) return nullptr;
-  AnnounceNewScrap();
-  if (std::unique_ptr<UnlockedAction> telling = announcer_.Next())
+  PostNewScrap();
+  if (std::unique_ptr<UnlockedAction> telling = notifier_.Next())
     return telling;
   auto disposal = std::make_unique<Disposal>(*this);
   BLOCKYARD_ASSIGN_OR_RETURN(const bool planned, disposal->Plan());
@@ -158,21 +158,21 @@ std::optional<int> ReleaseQueue::CaptureScope() const {
   return device_;
 }
 
-void ReleaseQueue::AnnounceNewScrap() {
+void ReleaseQueue::PostNewScrap() {
   std::vector<Event> events;
   for (const Scrap& scrap : queue_) {
-    if (scrap.notice.has_value() && announcer_.has_observers()) {
-      events.push_back(*scrap.notice);
+    if (scrap.event.has_value() && notifier_.has_observers()) {
+      events.push_back(*scrap.event);
     }
   }
-  Announcer::Draft draft = announcer_.DraftDeparture(std::move(events));
+  Notifier::Draft draft = notifier_.DraftDeparture(std::move(events));
   for (Scrap& scrap : queue_) {
-    if (scrap.notice.has_value() && !draft.empty()) {
-      scrap.announcement = draft.front().announcement;
+    if (scrap.event.has_value() && !draft.empty()) {
+      scrap.notice = draft.front().notice;
     }
-    scrap.notice.reset();
+    scrap.event.reset();
   }
-  announcer_.Post(std::move(draft));
+  notifier_.Post(std::move(draft));
 }
 
 absl::Status ReleaseQueue::TakeReady(std::list<Scrap>& batch) {

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "allocator/memory/announcer.h"
+#include "allocator/memory/notifier.h"
 #include "allocator/memory/scrap.h"
 #include "allocator/memory/segment_supplier.h"
 #include "allocator/memory/unlocked_action.h"
@@ -24,11 +24,11 @@ namespace blockyard::internal {
 // would ruin a capture.
 class ReleaseQueue {
  public:
-  ReleaseQueue(int device, Counters& counters, Announcer& announcer,
+  ReleaseQueue(int device, Counters& counters, Notifier& notifier,
                CaptureWatch& captures)
       : device_(device),
         counters_(counters),
-        announcer_(announcer),
+        notifier_(notifier),
         captures_(captures) {}
 
   bool empty() const { return queue_.empty(); }
@@ -68,14 +68,14 @@ class ReleaseQueue {
   class Disposal;
 
   std::optional<int> CaptureScope() const;
-  void AnnounceNewScrap();
+  void PostNewScrap();
   // Moves to `batch` what may be given back now.
   absl::Status TakeReady(std::list<Scrap>& batch);
   void TakeOffCounters(Scrap& scrap);
 
   const int device_;
   Counters& counters_;
-  Announcer& announcer_;
+  Notifier& notifier_;
   CaptureWatch& captures_;
   std::list<Scrap> queue_;  // Oldest first.
   size_t leaving_bytes_ = 0;

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "allocator/memory/announcer.h"
+#include "allocator/memory/notifier.h"
 #include "allocator/memory/segment_supplier.h"
 #include "allocator/types.h"
 #include "base/ids.h"
@@ -24,9 +24,9 @@ struct Scrap {
   // Gives back whatever is left, so it can be repeated after a failure.
   absl::Status Dispose(CountedDriver driver, int device);
 
-  // What observers must hear first. It is cleared when it is announced.
-  std::optional<Event> notice;
-  std::shared_ptr<const Announcement> announcement;
+  // What observers must hear first. It is cleared when its notice is posted.
+  std::optional<Event> event;
+  std::shared_ptr<const Notice> notice;
   // Whether to wait for the device before unmapping anything.
   bool after_device_wait = false;
 

@@ -1,6 +1,7 @@
 #include "allocator/memory/segment_source.h"
 
 #include <cstddef>
+#include <cstdint>
 #include <list>
 #include <memory>
 #include <utility>
@@ -12,10 +13,10 @@
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane_set.h"
-#include "allocator/memory/announcer.h"
 #include "allocator/memory/budget.h"
 #include "allocator/memory/growth_policy.h"
 #include "allocator/memory/memory_source.h"
+#include "allocator/memory/notifier.h"
 #include "allocator/memory/scrap.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/types.h"
@@ -70,7 +71,7 @@ class SegmentSource::Growing final : public UnlockedAction {
 
 absl::StatusOr<Answer> SegmentSource::Supply(Request& request, size_t room,
                                              Horizon /*horizon*/) {
-  Growth growth = supplier_->SizeFor(request.fit.bytes, total_bytes_);
+  Growth growth = supplier_->SizeFor(request.fit.bytes);
   growth.preferred_bytes += request.spare_bytes;
   request.needed_bytes = growth.least_bytes;
   // A capture keeps segments from being freed, so the next graph gets those of
@@ -82,9 +83,8 @@ absl::StatusOr<Answer> SegmentSource::Supply(Request& request, size_t room,
     return block != nullptr ? Answer::Found(block) : Answer::StartOver();
   }
   if (growth.least_bytes > room) return Answer();
-  // Spare room in a segment cannot be given back, so take none when memory is
-  // short, or when the segment could not be split.
-  const bool roomy = growth.preferred_bytes <= room / 4 &&
+  // Spare room is no use in a segment that would be kept whole.
+  const bool roomy = growth.preferred_bytes <= room &&
                      growth.preferred_bytes < request.fit.whole_from;
   return Answer::Do(std::make_unique<Growing>(
       *this, request, roomy ? growth.preferred_bytes : growth.least_bytes));
@@ -93,24 +93,28 @@ absl::StatusOr<Answer> SegmentSource::Supply(Request& request, size_t room,
 absl::StatusOr<Block*> SegmentSource::Add(Range range, const Request& request) {
   const SizeKind kind = request.lane.kind();
   context_.blocks.Reserve(5);
-  Announcer::Draft draft = context_.announcer.DraftArrival(
+  Notifier::Draft draft = context_.notifier.DraftArrival(
       context_.MemoryEvent(Event::Kind::kReserve, range, request.lane));
   BLOCKYARD_RETURN_IF_ERROR(context_.addresses.Include(range, kind));
   absl::Cleanup exclude = [&] { context_.addresses.Exclude(range); };
   Span& segment = segments_[range.begin];
   std::move(exclude).Cancel();
 
-  segment = {.range = range, .first = context_.blocks.New(range, &segment)};
-  total_bytes_ += range.bytes;
+  segment = {.range = range,
+             .rank = next_rank_--,
+             .first = context_.blocks.New(range, &segment)};
   context_.counters.reserved_bytes.Add(kind, range.bytes);
   context_.counters.segments.Add(kind, 1);
   ++context_.counters.device_allocations;
-  return AdmitNewMemory(segment.first, request, context_.announcer,
+  return AdmitNewMemory(segment.first, request, context_.notifier,
                         std::move(draft));
 }
 
 // The smallest go first, as large segments serve more kinds of request.
 size_t SegmentSource::ReleaseIdle(size_t bytes) {
+  // One stall for all of them is better than one for each request that follows.
+  // Pinned segments are too slow to get again for that.
+  if (!context_.is_host()) bytes = SIZE_MAX;
   size_t total = 0;
   for (Block* block : lanes_.BlocksOf(lanes_.idle())) {
     if (total >= bytes) break;
@@ -120,7 +124,6 @@ size_t SegmentSource::ReleaseIdle(size_t bytes) {
     context_.addresses.Exclude(range);
     context_.blocks.Delete(lanes_.idle().TakeWhole(block));
     segments_.erase(range.begin);
-    total_bytes_ -= range.bytes;
     total += range.bytes;
   }
   return total;
@@ -142,7 +145,7 @@ void SegmentSource::ForEachSpan(
 }
 
 Scrap SegmentSource::ScrapFor(Range range) const {
-  return {.notice =
+  return {.event =
               context_.MemoryEvent(Event::Kind::kRelease, range, lanes_.idle()),
           .supplier = supplier_,
           .segment = range,

@@ -2,6 +2,7 @@
 #define BLOCKYARD_ALLOCATOR_MEMORY_SEGMENT_SOURCE_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <utility>
@@ -54,7 +55,7 @@ class SegmentSource final : public MemorySource {
   LaneSet& lanes_;
   const std::shared_ptr<SegmentSupplier> supplier_;
   std::map<Address, Span> segments_;
-  size_t total_bytes_ = 0;
+  uint64_t next_rank_ = UINT64_MAX;  // Newer segments come first.
 };
 
 }  // namespace blockyard::internal

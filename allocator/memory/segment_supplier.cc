@@ -39,7 +39,7 @@ class DeviceSegments final : public SegmentSupplier {
 // context for it. The stream of a request names one that is in use anyway.
 class PinnedSegments final : public SegmentSupplier {
  public:
-  Growth SizeFor(size_t bytes, size_t /*arena_bytes*/) const override {
+  Growth SizeFor(size_t bytes) const override {
     return PinnedSegmentFor(bytes);
   }
 

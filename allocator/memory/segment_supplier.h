@@ -21,11 +21,9 @@ class SegmentSupplier {
  public:
   virtual ~SegmentSupplier() = default;
 
-  // How large to make a segment for a block of `bytes`, in an arena that has
-  // `arena_bytes`. This alone may be called under the lock.
-  virtual Growth SizeFor(size_t bytes, size_t arena_bytes) const {
-    return DeviceSegmentFor(bytes, arena_bytes);
-  }
+  // How large to make a segment for a block of `bytes`. This alone may be
+  // called under the lock.
+  virtual Growth SizeFor(size_t bytes) const { return DeviceSegmentFor(bytes); }
   // Whether Obtain and Return run the caller's code, which may call blockyard
   // or wait for a thread that does.
   virtual bool runs_callers_code() const { return false; }

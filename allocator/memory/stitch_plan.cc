@@ -81,10 +81,11 @@ StitchPlan PlanFromAll(size_t bytes, StitchSources sources) {
 
 }  // namespace
 
-StitchSources FindStitchSources(const PageTable& table, const Lane& lane) {
+StitchSources FindStitchSources(const PageTable& table, const Lane& lane,
+                                size_t most) {
   StitchSources sources;
   for (const FreeLists* lists : {&lane.lists(), &lane.idle().lists()}) {
-    lists->ForEach(0, [&](Block* block) {
+    lists->ForEachLargest(most, [&](Block* block) {
       const Range whole = table.WholePages(*block);
       if (whole.begin != 0) sources.push_back({block, block->range(), whole});
     });

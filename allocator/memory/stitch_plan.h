@@ -2,6 +2,7 @@
 #define BLOCKYARD_ALLOCATOR_MEMORY_STITCH_PLAN_H_
 
 #include <cstddef>
+#include <cstdint>
 
 #include "absl/container/inlined_vector.h"
 #include "allocator/blocks/block.h"
@@ -32,8 +33,10 @@ struct StitchPlan {
   size_t bytes = 0;
 };
 
-// Those that `lane` may use, in address order.
-StitchSources FindStitchSources(const PageTable& table, const Lane& lane);
+// Those that `lane` may use, in address order, from the `most` largest blocks
+// of it and of the idle lane.
+StitchSources FindStitchSources(const PageTable& table, const Lane& lane,
+                                size_t most = SIZE_MAX);
 
 // Plans a block of `bytes`, which no single source can hold. If the sources
 // fall short, the plan's `bytes` says how far they go.

@@ -18,9 +18,9 @@
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/block_store.h"
 #include "allocator/blocks/lane_set.h"
-#include "allocator/memory/announcer.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/memory_source.h"
+#include "allocator/memory/notifier.h"
 #include "allocator/memory/page_access.h"
 #include "allocator/memory/scrap.h"
 #include "allocator/memory/stitch_plan.h"
@@ -46,6 +46,10 @@ constexpr size_t kMaxAddressBytes = 1024 * kGiB;
 // A view that none of this many requests has needed, which is dozens of
 // training steps, is cheaper to map again than to keep and search.
 constexpr uint64_t kMaxAge = uint64_t{1} << 18;
+// One request unmaps only about this much of such views, so that it does not
+// pay for all that earlier ones left. Larger views wait until the cache is
+// full.
+constexpr size_t kMaxStaleMappings = 32;
 // Views that are still in use are passed over, but only this many at a time.
 constexpr int kMaxSkips = 16;
 
@@ -115,7 +119,7 @@ class ViewCache::Mapping final : public UnlockedAction {
     const View& view = added_.front();
     BLOCKYARD_RETURN_IF_ERROR(
         context_.access.Amend(context_.driver, view.range, access_));
-    Announcer::Draft draft = context_.announcer.DraftArrival(
+    Notifier::Draft draft = context_.notifier.DraftArrival(
         context_.MemoryEvent(Event::Kind::kAlias, view.range, cache_.idle_));
     BLOCKYARD_RETURN_IF_ERROR(context_.addresses.Include(view.range, kLarge));
 
@@ -126,7 +130,7 @@ class ViewCache::Mapping final : public UnlockedAction {
     context_.counters.mappings += view.pages.size();
     context_.counters.address_bytes += view.range.bytes;
     // The block spans every seam of the view, so nothing needs withholding.
-    context_.announcer.Post(std::move(draft));
+    context_.notifier.Post(std::move(draft));
     block_->address += view.range.begin;
     return block_;
   }
@@ -200,11 +204,14 @@ bool ViewCache::IsFull() const {
 }
 
 void ViewCache::Trim(Horizon horizon) {
+  size_t stale_allowance = kMaxStaleMappings;
   for (int skips = 0; !views_.empty() && skips < kMaxSkips;) {
     const auto oldest = std::prev(views_.end());
     const uint64_t age = context_.blocks.last_id() - oldest->served_at;
-    if (age < kMaxAge && !IsFull()) return;
-    if (IsUnused(*oldest, horizon)) {
+    if (!IsFull() && (age < kMaxAge || stale_allowance == 0)) return;
+    if ((IsFull() || oldest->pages.size() <= kMaxStaleMappings) &&
+        IsUnused(*oldest, horizon)) {
+      stale_allowance = Excess(stale_allowance, oldest->pages.size());
       Drop(oldest);
     } else {
       views_.splice(views_.begin(), views_, oldest);
@@ -244,7 +251,7 @@ std::list<Scrap> ViewCache::ScrapFor(
   auto page = pages.begin();
   for (const Range range : View::RangesOf(pages)) {
     scrap.push_back(
-        {.notice = context_.MemoryEvent(Event::Kind::kUnalias, range, idle_)});
+        {.event = context_.MemoryEvent(Event::Kind::kUnalias, range, idle_)});
     for (; page != pages.end() && range.Contains(page->range.begin); ++page) {
       scrap.back().mappings.push_back(page->range);
     }

@@ -59,7 +59,8 @@ absl::StatusOr<Block*> ClaimRange(Address address, size_t requested_bytes,
   const Arena& arena = pool.arena(lane.kind());
   std::vector<Block*> blocks = BlocksAt(arena, range);
   const auto is_unused = [](const Block* block) {
-    return block->state == Block::State::kFree || IsPending(block);
+    return block->state == Block::State::kFree ||
+           block->state == Block::State::kPadding || IsPending(block);
   };
   if (blocks.empty() || !std::ranges::all_of(blocks, is_unused) ||
       (address - blocks.front()->address) % kAlignment != 0) {
@@ -80,6 +81,10 @@ absl::StatusOr<Block*> ClaimRange(Address address, size_t requested_bytes,
   // any part of that block which is left over.
   std::erase_if(blocks, std::not_fn(IsPending));
   for (Block* block : blocks) pending.Remove(block, lane);
+  // Any padding that remains follows a block that is not in the range.
+  if (Block* first = BlocksAt(arena, range).front();
+      first->state == Block::State::kPadding)
+    first->lane->Put(first, first->freed_at);
   blocks = BlocksAt(arena, range);
   store.Reserve(4);
   Block* claimed = nullptr;

@@ -1,6 +1,8 @@
 #include "allocator/reuse/borrower.h"
 
 #include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <tuple>
 #include <unordered_set>
@@ -56,14 +58,17 @@ class EventWait final : public UnlockedAction {
 }  // namespace
 
 absl::StatusOr<Answer> Borrower::Borrow(const Request& request, LaneSet& lanes,
-                                        bool whole_only) {
+                                        Wanted wanted) {
   Lane& lane = request.lane;
   if (!MayQueueWaits(lane)) return Answer();
-  std::vector<Block*> blocks = Candidates(request, lanes);
+  const size_t bytes = request.fit.bytes;
+  const size_t most_bytes =
+      wanted == Wanted::kCloseFit ? bytes + (bytes / 8) : SIZE_MAX;
+  std::vector<Block*> blocks = Candidates(request, lanes, most_bytes);
   if (blocks.empty()) return Answer();
   const Block& first = *blocks.front();
-  const bool fits = first.bytes >= request.fit.bytes;
-  if (!fits && whole_only) return Answer();
+  const bool fits = first.bytes >= bytes;
+  if (!fits && wanted != Wanted::kAnything) return Answer();
 
   const bool hazard = hazard_.exists();
   if (hazard) {
@@ -81,7 +86,7 @@ absl::StatusOr<Answer> Borrower::Borrow(const Request& request, LaneSet& lanes,
     if (Block* found = LaneSet::TakeFit(lane, request.fit))
       return Answer::Found(found);
   }
-  lanes.AbsorbIdleNeighbours(lane);
+  lanes.AbsorbIdleNeighbours(lane, request.fit.search_budget);
   return Answer::StartOver();
 }
 
@@ -96,11 +101,13 @@ bool Borrower::MayQueueWaits(const Lane& lane) const {
 // The oldest that fits comes first, as its wait is likely the shortest. Then
 // come the largest, so that few streams are waited for.
 std::vector<Block*> Borrower::Candidates(const Request& request,
-                                         const LaneSet& lanes) {
+                                         const LaneSet& lanes,
+                                         size_t most_bytes) {
   std::vector<Block*> blocks;
   const auto consider = [&](Block* block) {
     if (&block->lane->idle() != &lanes.idle()) return;
     if (request.fit.KeepsWhole(*block) && !request.fit.Accepts(*block)) return;
+    if (block->bytes > most_bytes) return;
     // A silent stream rules its block out, without a look at all the others.
     const Timeline& own = *block->lane->timeline();
     if (own.kind != Timeline::Kind::kKnown && &own != request.lane.timeline() &&

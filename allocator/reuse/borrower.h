@@ -2,6 +2,7 @@
 #define BLOCKYARD_ALLOCATOR_REUSE_BORROWER_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <unordered_map>
 #include <unordered_set>
 #include <vector>
@@ -26,6 +27,12 @@ namespace blockyard::internal {
 // LaunchHazard, the host waits instead.
 class Borrower {
  public:
+  enum class Wanted : uint8_t {
+    kCloseFit,  // One block that the request fills to within an eighth.
+    kFit,       // One block that can serve the request by itself.
+    kAnything,  // Also blocks that may help once merged or stitched.
+  };
+
   Borrower(MemoryContext& memory, Fences& fences, const Horizons& horizons,
            PendingBlocks& pending, const LaunchHazard& hazard)
       : memory_(memory),
@@ -34,15 +41,15 @@ class Borrower {
         pending_(pending),
         hazard_(hazard) {}
 
-  // Moves some more of the arena's busy blocks to the request's lane. With
-  // `whole_only`, it takes just a block that can serve the request by itself.
+  // Moves some more of the arena's busy blocks to the request's lane.
   // Requires that no graph may use the arena's blocks.
   absl::StatusOr<Answer> Borrow(const Request& request, LaneSet& lanes,
-                                bool whole_only);
+                                Wanted wanted);
 
  private:
   bool MayQueueWaits(const Lane& lane) const;
-  std::vector<Block*> Candidates(const Request& request, const LaneSet& lanes);
+  std::vector<Block*> Candidates(const Request& request, const LaneSet& lanes,
+                                 size_t most_bytes);
   // Gives false, and leaves the block, if one of its streams is out of reach.
   bool Adopt(Block* block, Lane& lane);
 

@@ -313,19 +313,9 @@ TEST_P(Pages, MoveRatherThanGrow) {
   EXPECT_THAT(allocator().BaseAllocation(moved.end() - 1), IsOkAndHolds(moved));
 }
 
-TEST_P(Pages, GrowByLessOnceHolesWasteMuch) {
-  std::vector<Range> blocks(64);
-  for (Range& block : blocks) block = Allocate(3 * kMiB, kLegacy);
-  EXPECT_EQ(Stats().segments.current(), 16);
-  // None of these touches the edge of a 12 MiB page, so none can move.
-  for (size_t i = 1; i < blocks.size(); i += 4) Free(blocks[i]);
-  Allocate(4 * kMiB, kLegacy);
-  EXPECT_EQ(Reserved(), 196 * kMiB);
-}
-
 TEST_P(Pages, AreLargerUnderAHugeBlock) {
   Allocate(kGiB, kLegacy);
-  EXPECT_EQ(Stats().segments.current(), 32);
+  EXPECT_EQ(Stats().segments.current(), 16);
 }
 
 TEST_P(Pages, StayMappedForTheNextMoveOfAnySizeThatFits) {

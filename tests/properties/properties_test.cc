@@ -19,7 +19,7 @@ namespace {
 
 TEST(RandomPrograms, BreakNoPromise) {
   Coverage coverage;
-  for (uint64_t seed = 1; seed <= 100; ++seed) {
+  for (uint64_t seed = 1; seed <= 250; ++seed) {
     ASSERT_OK(Play({.seed = seed}, coverage));
   }
   for (const char* reached :
@@ -77,7 +77,9 @@ std::string Complaint(Lie lie) {
   return std::string(status.message());
 }
 
-auto IsAboutOrder() { return testing::ContainsRegex("race|before the host"); }
+auto IsAboutOrder() {
+  return testing::ContainsRegex("race|before the host|host has not seen end");
+}
 
 TEST(TheOracle, NoticesReuseBeforeAnEventIsDone) {
   EXPECT_THAT(Complaint(Lie::kEventsAreAlwaysDone), IsAboutOrder());

@@ -263,7 +263,8 @@ class LaneTest : public testing::Test {
   void SweepUpTo(Tick finished, const Lane* except = nullptr,
                  size_t most_lanes = SIZE_MAX) {
     lanes_.Sweep(
-        except, [finished](Timeline&, Tick) { return finished; }, most_lanes);
+        except, [finished](Timeline&, Tick) { return finished; },
+        /*most_blocks=*/SIZE_MAX, most_lanes);
   }
 
   BlockStore store_{nullptr};

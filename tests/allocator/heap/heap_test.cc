@@ -176,10 +176,10 @@ TEST_F(BlockCacheTest, ASegmentThatMayBeKeptWholeIsLeftToTheSlowPath) {
 
 TEST_F(BlockCacheTest, OnlyAStreamThatWasRecordedBeforeIsRecordedQuickly) {
   Block* block = Allocate(kPage, a);
-  EXPECT_FALSE(parts.cache.TryRecord(*block, b).has_value());
+  EXPECT_EQ(parts.cache.TryRecord(*block, b), nullptr);
   EXPECT_THAT(block->uses, IsEmpty());
   Record(Allocate(kPage, a), b);
-  EXPECT_TRUE(parts.cache.TryRecord(*block, b).has_value());
+  EXPECT_NE(parts.cache.TryRecord(*block, b), nullptr);
   EXPECT_THAT(block->uses, ElementsAre(&TimelineOf(b)));
 }
 

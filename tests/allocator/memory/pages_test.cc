@@ -73,7 +73,8 @@ class PageTableTest : public PagesTest {
   std::unique_ptr<UnlockedAction> PlanGrowth(size_t bytes) {
     Block* gap = table_.FirstGap(bytes);
     if (gap == nullptr) gap = table_.AddRegion(bytes).value();
-    return MapNewPages(memory, table_, NewRequest(bytes), gap, bytes, kPage);
+    return MapNewPages(memory, table_, NewRequest(bytes), gap, bytes,
+                       std::vector(bytes / kPage, kPage));
   }
 
   // Live neighbours of these many MiB, on new pages.

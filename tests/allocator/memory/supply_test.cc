@@ -7,9 +7,9 @@
 #include "absl/status/status.h"
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane_set.h"
-#include "allocator/memory/announcer.h"
 #include "allocator/memory/budget.h"
 #include "allocator/memory/memory_source.h"
+#include "allocator/memory/notifier.h"
 #include "allocator/memory/release_queue.h"
 #include "allocator/memory/scrap.h"
 #include "allocator/memory/segment_source.h"
@@ -63,48 +63,48 @@ TEST(BudgetTest, ALoweredLimitLeavesAnOverdraftAndNoRoom) {
   EXPECT_EQ(budget.Room(), 0);
 }
 
-class AnnouncerTest : public RigTest {
+class NotifierTest : public RigTest {
  protected:
-  Announcer& announcer_ = memory.announcer;
+  Notifier& notifier_ = memory.notifier;
 };
 
-TEST_F(AnnouncerTest, DraftsNothingIfNobodyWouldHear) {
-  EXPECT_TRUE(announcer_.DraftArrival({}).empty());
-  EXPECT_TRUE(announcer_.DraftDeparture({Event()}).empty());
+TEST_F(NotifierTest, DraftsNothingIfNobodyWouldHear) {
+  EXPECT_TRUE(notifier_.DraftArrival({}).empty());
+  EXPECT_TRUE(notifier_.DraftDeparture({Event()}).empty());
 }
 
-TEST_F(AnnouncerTest, TellsAnnouncementsInTheOrderOfPosting) {
+TEST_F(NotifierTest, TellsNoticesInTheOrderOfPosting) {
   Listen();
-  announcer_.Post(announcer_.DraftArrival({.id = 0}));
-  announcer_.Post(announcer_.DraftDeparture({{.id = 1}, {.id = 2}}));
+  notifier_.Post(notifier_.DraftArrival({.id = 0}));
+  notifier_.Post(notifier_.DraftDeparture({{.id = 1}, {.id = 2}}));
   EXPECT_THAT(heard, IsEmpty());
   ASSERT_OK(Flush());
   ASSERT_THAT(heard, SizeIs(3));
   for (size_t i = 0; i < heard.size(); ++i) EXPECT_EQ(heard[i].id, i);
-  EXPECT_TRUE(announcer_.empty());
+  EXPECT_TRUE(notifier_.empty());
 }
 
-TEST_F(AnnouncerTest, AnAnnouncementThatIsTakenOverIsStillHeardOnce) {
+TEST_F(NotifierTest, ANoticeThatIsTakenOverIsStillHeardOnce) {
   Listen();
-  announcer_.Post(announcer_.DraftDeparture({Event()}));
-  std::unique_ptr<UnlockedAction> first = announcer_.Next();
-  ASSERT_OK(Perform(announcer_.TakeOver(/*any_thread=*/false)));
-  EXPECT_TRUE(announcer_.empty());
+  notifier_.Post(notifier_.DraftDeparture({Event()}));
+  std::unique_ptr<UnlockedAction> first = notifier_.Next();
+  ASSERT_OK(Perform(notifier_.TakeOver(/*any_thread=*/false)));
+  EXPECT_TRUE(notifier_.empty());
   ASSERT_OK(Perform(std::move(first)));
   EXPECT_THAT(heard, SizeIs(1));
 }
 
-TEST_F(AnnouncerTest, AnotherThreadsAnnouncementIsTakenOverOnlyOnDemand) {
+TEST_F(NotifierTest, AnotherThreadsNoticeIsTakenOverOnlyOnDemand) {
   Listen();
-  announcer_.Post(announcer_.DraftArrival({}));
+  notifier_.Post(notifier_.DraftArrival({}));
   std::unique_ptr<UnlockedAction> theirs;
-  std::thread([&] { theirs = announcer_.Next(); }).join();
-  EXPECT_EQ(announcer_.Next(), nullptr);
-  EXPECT_EQ(announcer_.TakeOver(/*any_thread=*/false), nullptr);
-  EXPECT_NE(announcer_.TakeOver(/*any_thread=*/true), nullptr);
+  std::thread([&] { theirs = notifier_.Next(); }).join();
+  EXPECT_EQ(notifier_.Next(), nullptr);
+  EXPECT_EQ(notifier_.TakeOver(/*any_thread=*/false), nullptr);
+  EXPECT_NE(notifier_.TakeOver(/*any_thread=*/true), nullptr);
 }
 
-TEST_F(AnnouncerTest, NewMemoryIsOutOfReachUntilItHasBeenHeardOf) {
+TEST_F(NotifierTest, NewMemoryIsOutOfReachUntilItHasBeenHeardOf) {
   Listen();
   Allocate(kKiB, a);
   EXPECT_EQ(parts.cache.TryAllocate(kKiB, a.handle, kDefaultPool), nullptr);
@@ -117,7 +117,7 @@ class ReleaseQueueTest : public RigTest {
   Scrap& AddSegment() {
     const Range range = {driver.AllocateSegment(0, kPage).value(), kPage};
     counters.reserved_bytes.Add(kLarge, kPage);
-    return queue_.Add({.notice = Event{.kind = Event::Kind::kRelease},
+    return queue_.Add({.event = Event{.kind = Event::Kind::kRelease},
                        .supplier = memory.supplier,
                        .segment = range,
                        .reserved_bytes = kPage});
@@ -207,10 +207,10 @@ TEST_F(ReleaseQueueTest, ARequiredDeviceWaitComesBeforeTheUnmapping) {
   EXPECT_THAT(driver.violations(), IsEmpty());
 }
 
-TEST_F(ReleaseQueueTest, SalvagesOnlyAnAnnouncedSegmentOfTheRightKind) {
+TEST_F(ReleaseQueueTest, SalvagesOnlyAHeardSegmentOfTheRightKind) {
   Scrap& scrap = AddSegment();
   EXPECT_EQ(queue_.Salvage(*memory.supplier, 0, kGiB), nullptr);
-  scrap.notice.reset();
+  scrap.event.reset();
   EXPECT_EQ(queue_.Salvage(*DriverSupplier(0), 0, kGiB), nullptr);
   EXPECT_EQ(queue_.Salvage(*memory.supplier, kPage + 1, kGiB), nullptr);
   EXPECT_EQ(queue_.Salvage(*memory.supplier, 0, kPage - 1), nullptr);

@@ -154,13 +154,14 @@ TEST_F(HorizonsTest, ADeviceIsInUseOnceOneOfItsStreamsIsRecorded) {
 
 class BorrowerTest : public RigTest {
  protected:
-  absl::StatusOr<Answer> BorrowForB(size_t bytes, bool whole_only) {
+  using Wanted = Borrower::Wanted;
+
+  absl::StatusOr<Answer> BorrowForB(size_t bytes, Wanted wanted) {
     const Request request = {.lane = lane_,
                              .stream = b,
                              .options = parts.options,
                              .fit = {.bytes = bytes}};
-    return borrower_.Borrow(request, parts.pools.ArenaOf(lane_).lanes,
-                            whole_only);
+    return borrower_.Borrow(request, parts.pools.ArenaOf(lane_).lanes, wanted);
   }
 
   Lane& lane_ = *TargetOf(b).lane;
@@ -170,7 +171,7 @@ class BorrowerTest : public RigTest {
 
 TEST_F(BorrowerTest, TheTakersStreamWaitsAndTheHostDoesNot) {
   const Range range = FreeBusyPage(a)->range();
-  const Block* block = BorrowForB(kPage, /*whole_only=*/true).value().block;
+  const Block* block = BorrowForB(kPage, Wanted::kFit).value().block;
   ASSERT_NE(block, nullptr);
   EXPECT_EQ(block->range(), range);
   Write(b, range);
@@ -185,7 +186,7 @@ TEST_F(BorrowerTest, APendingBlockIsTakenBehindItsRecordedStreamToo) {
   Write(user, block->range());
   Record(block, user);
   const Range range = Free(block);
-  ASSERT_NE(BorrowForB(kPage, /*whole_only=*/true).value().block, nullptr);
+  ASSERT_NE(BorrowForB(kPage, Wanted::kFit).value().block, nullptr);
   Write(b, range);
   EXPECT_THAT(driver.violations(), IsEmpty());
 }
@@ -193,21 +194,28 @@ TEST_F(BorrowerTest, APendingBlockIsTakenBehindItsRecordedStreamToo) {
 TEST_F(BorrowerTest, TakesABlockThatIsTooSmallOnlyIfAllowedTo) {
   const Block* block = FreeBusyPage(a);
   const Tick freed_at = block->freed_at;
-  EXPECT_TRUE(BorrowForB(kGiB, /*whole_only=*/true).value().is_nothing());
-  EXPECT_TRUE(BorrowForB(kGiB, /*whole_only=*/false).value().start_over);
+  EXPECT_TRUE(BorrowForB(kGiB, Wanted::kFit).value().is_nothing());
+  EXPECT_TRUE(BorrowForB(kGiB, Wanted::kAnything).value().start_over);
   EXPECT_TRUE(lane_.HasFree(block));
   EXPECT_GT(block->freed_at, freed_at);
 }
 
+TEST_F(BorrowerTest, SplitsNoMuchLargerBlockForACloseFit) {
+  FreeBusyPage(a);
+  EXPECT_TRUE(
+      BorrowForB(kPage * 3 / 4, Wanted::kCloseFit).value().is_nothing());
+  EXPECT_NE(BorrowForB(kPage - kKiB, Wanted::kCloseFit).value().block, nullptr);
+}
+
 TEST_F(BorrowerTest, CannotTakeWhatNoFenceFollows) {
   FreeBusyPage(NewForeignStream());
-  EXPECT_TRUE(BorrowForB(kPage, /*whole_only=*/false).value().is_nothing());
+  EXPECT_TRUE(BorrowForB(kPage, Wanted::kAnything).value().is_nothing());
 }
 
 TEST_F(BorrowerTest, QueuesNoWaitInACapture) {
   FreeBusyPage(a);
   BeginCapture(b);
-  EXPECT_TRUE(BorrowForB(kPage, /*whole_only=*/false).value().is_nothing());
+  EXPECT_TRUE(BorrowForB(kPage, Wanted::kAnything).value().is_nothing());
   EndCapture(b);
 }
 
@@ -215,8 +223,8 @@ TEST_F(BorrowerTest, TheHostWaitsInsteadIfAWaitCouldBeLost) {
   FreeBusyPage(a);
   services.launch_hazard.NoteCapture();
   std::thread([this] { services.launch_hazard.NoteThread(); }).join();
-  ASSERT_OK(Perform(BorrowForB(kPage, /*whole_only=*/true).value().action));
-  EXPECT_NE(BorrowForB(kPage, /*whole_only=*/true).value().block, nullptr);
+  ASSERT_OK(Perform(BorrowForB(kPage, Wanted::kFit).value().action));
+  EXPECT_NE(BorrowForB(kPage, Wanted::kFit).value().block, nullptr);
   EXPECT_EQ(driver.call_count(SimulatedCall::kWaitForEvent), 0);
 }
 
