@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "base/range.h"
@@ -38,6 +39,8 @@ struct Block {
 
   Range range() const { return {.begin = address, .bytes = bytes}; }
   Address end() const { return address + bytes; }
+  // Orders the blocks of an arena by Span::rank, and then by address.
+  inline std::pair<uint64_t, Address> position() const;
   void AddUse(Timeline* use) {
     if (std::ranges::find(uses, use) == uses.end()) uses.push_back(use);
   }
@@ -98,6 +101,10 @@ struct Span {
   // changes.
   Block* first = nullptr;
 };
+
+std::pair<uint64_t, Address> Block::position() const {
+  return {span->rank, address};
+}
 
 }  // namespace blockyard::internal
 

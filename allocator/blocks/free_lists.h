@@ -7,7 +7,7 @@
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
-#include <tuple>
+#include <utility>
 
 #include "allocator/blocks/block.h"
 #include "allocator/types.h"
@@ -73,8 +73,8 @@ class FreeLists {
                   Block* best = nullptr) const {
     assert(close <= kMaxRequestBytes);
     const auto rank = [bytes, close](const Block* block) {
-      return std::tuple(std::min(block->bytes - bytes, close + 1),
-                        block->span->rank, block->address);
+      return std::pair(std::min(block->bytes - bytes, close + 1),
+                       block->position());
     };
     size_t left = budget;
     bool found_close = false;

@@ -16,11 +16,11 @@ namespace {
 
 // A mapping takes about 32 microseconds. These many cost about what PyTorch's
 // expandable segments spend beyond our pages, so they raise no slack.
-constexpr double kFreeMappings = 300;
+constexpr double kFreeMappings = 330;
 constexpr double kFreeMappingsPerGib = 16;
 // Reserving and later searching a view's addresses costs about this many more.
 constexpr double kMappingsPerView = 2;
-constexpr double kMappingsPerDoubling = 40;
+constexpr double kMappingsPerDoubling = 30;
 constexpr double kMostDoublings = 8;
 // The time that this many hits save beside PyTorch's pays for one mapping.
 constexpr double kRequestsPerMapping = 48;

@@ -88,8 +88,10 @@ PageGrowth PageSource::ChoosePages(const Request& request) {
   if (request.lane.kind() == kSmall) return {granule, granule};
   PageGrowth growth = {request.options.page_size, request.options.page_size};
   if (growth.page_bytes == 0) {
-    if (table_.empty() && request.lane.pool() == kDefaultPool)
-      AskDeviceForRoom();
+    if (table_.empty()) {
+      last_grew_for_big_block_ = false;
+      if (request.lane.pool() == kDefaultPool) AskDeviceForRoom();
+    }
     growth =
         LargePagesFor(request.fit.bytes,
                       {.mapped_bytes = table_.mapped_bytes(),
@@ -171,7 +173,7 @@ void PageSource::AskDeviceForRoom() {
 // The highest go first, which keeps the remaining pages side by side.
 size_t PageSource::ReleaseIdle(size_t bytes) {
   std::vector<Block*>& idle = lanes_.BlocksOf(lanes_.idle());
-  std::ranges::sort(idle, std::greater(), &Block::address);
+  std::ranges::sort(idle, std::greater(), &Block::position);
   std::vector<Range> ranges;
   std::vector<Block*> blocks;
   size_t total = 0;
@@ -188,9 +190,9 @@ size_t PageSource::ReleaseIdle(size_t bytes) {
     blocks.push_back(block);
     total += range.bytes;
   }
-  std::ranges::reverse(ranges);
-  std::ranges::reverse(blocks);
-  if (total > 0) views_.UnmapPagesOf(ranges);
+  std::vector<Range> homes = ranges;
+  std::ranges::sort(homes, {}, &Range::begin);
+  if (total > 0) views_.UnmapPagesOf(homes);
   for (size_t i = 0; i < blocks.size(); ++i)
     table_.Release(blocks[i], ranges[i]);
   return total;

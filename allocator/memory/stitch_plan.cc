@@ -96,11 +96,15 @@ StitchSources FindStitchSources(const PageTable& table, const Lane& lane,
   return sources;
 }
 
-StitchPlan PlanStitch(size_t bytes, const StitchSources& sources) {
+StitchPlan PlanStitch(size_t bytes, StitchSources sources) {
   if (sources.empty()) return {};
+  // The plan must not depend on where the driver has put each region.
+  std::ranges::sort(sources, {}, [](const StitchSource& source) {
+    return source.block->position();
+  });
   StitchPlan all = PlanFromAll(bytes, sources);
   if (all.bytes < bytes) return all;
-  StitchPlan few = PlanFromLargest(bytes, sources);
+  StitchPlan few = PlanFromLargest(bytes, std::move(sources));
   return few.bytes == bytes ? few : all;
 }
 

@@ -40,7 +40,7 @@ StitchSources FindStitchSources(const PageTable& table, const Lane& lane,
 
 // Plans a block of `bytes`, which no single source can hold. If the sources
 // fall short, the plan's `bytes` says how far they go.
-StitchPlan PlanStitch(size_t bytes, const StitchSources& sources);
+StitchPlan PlanStitch(size_t bytes, StitchSources sources);
 
 }  // namespace blockyard::internal
 

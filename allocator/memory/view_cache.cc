@@ -168,7 +168,7 @@ Block* ViewCache::Stitch(View& view, const StitchPlan& plan, Address address) {
   // addresses, so cut from the top.
   auto parts = plan.parts;
   std::ranges::sort(parts, std::greater(), [](const StitchPlan::Part& part) {
-    return part.range.begin;
+    return std::pair(part.block->span->rank, part.range.begin);
   });
   context_.blocks.Reserve((2 * parts.size()) + 1);
   ReserveMore(view.uses, view.blocks + 1);

@@ -29,7 +29,7 @@ const std::map<std::string, std::string> kKnownMisses = {
     {"batching:2", "reserved"},
     {"survivors:2", "limit full"},
     {"appending:2", "segments_limit"},
-    {"pipeline:2", "reserved"},
+    {"tables:2", "reserved"},
 };
 
 void ExpectOnlyKnownMisses(const std::string& word) {
