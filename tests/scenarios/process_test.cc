@@ -57,6 +57,9 @@ TEST_P(Process, AForkedChildFreesAndExitsWithoutTheDriver) {
           allocator().Free(blocks[1].begin).ok() &&
           absl::IsFailedPrecondition(allocator().Allocate(kMiB, a).status()) &&
           DriverCalls() == calls;
+      // CUDA's own exit handlers may crash in a child, so only the simulated
+      // driver can show that blockyard's do not.
+      if (simulated() == nullptr) _exit(as_promised ? 0 : 1);
       std::exit(as_promised ? 0 : 1);  // NOLINT(concurrency-mt-unsafe)
     }
     int status = -1;
