@@ -1,5 +1,6 @@
 // Other processes, threads, fork and exit.
 
+#include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -46,6 +47,11 @@ TEST_P(Process, AForkedChildFreesAndExitsWithoutTheDriver) {
     while (!stop.stop_requested()) Free(Allocate(kMiB, a));
   });
 
+  // CUDA's own exit handlers may crash in a child, even one that uses the
+  // simulated driver. Only without them can we show that blockyard's do not.
+  const bool has_cuda =
+      dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+
   for (int i = 0; i < 100; ++i) {
     static_cast<void>(std::fflush(nullptr));
     const pid_t child = fork();
@@ -57,9 +63,7 @@ TEST_P(Process, AForkedChildFreesAndExitsWithoutTheDriver) {
           allocator().Free(blocks[1].begin).ok() &&
           absl::IsFailedPrecondition(allocator().Allocate(kMiB, a).status()) &&
           DriverCalls() == calls;
-      // CUDA's own exit handlers may crash in a child, so only the simulated
-      // driver can show that blockyard's do not.
-      if (simulated() == nullptr) _exit(as_promised ? 0 : 1);
+      if (has_cuda) _exit(as_promised ? 0 : 1);
       std::exit(as_promised ? 0 : 1);  // NOLINT(concurrency-mt-unsafe)
     }
     int status = -1;

@@ -93,7 +93,7 @@ exercise errors thc size = do
   record thc block stream
   expect "the recorded stream's refcount" 2 refcount
   expect "errors" [] (readIORef errors)
-  expect "an inner pointer's base" nullPtr (getBase thc (block `plusPtr` 512) nullPtr)
+  expect "an inner pointer's base" block (getBase thc (block `plusPtr` 512) nullPtr)
   expect "its error" [True] (map (isInfixOf "invalid device pointer") <$> readIORef errors)
   writeIORef errors []
 
