@@ -92,8 +92,9 @@ exercise errors thc size = do
   let refcount = peekByteOff stream 12 :: IO CInt
   record thc block stream
   expect "the recorded stream's refcount" 2 refcount
-  expect "errors" [] (readIORef errors)
   expect "an inner pointer's base" block (getBase thc (block `plusPtr` 512) nullPtr)
+  expect "errors" [] (readIORef errors)
+  expect "a foreign pointer's base" nullPtr (getBase thc (nullPtr `plusPtr` 512) nullPtr)
   expect "its error" [True] (map (isInfixOf "invalid device pointer") <$> readIORef errors)
   writeIORef errors []
 
