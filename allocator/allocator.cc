@@ -303,9 +303,7 @@ absl::StatusOr<std::vector<MappedPage>> Allocator::PagesOf(
 // Whole devices.
 
 absl::Status Allocator::SetLimit(int device, size_t bytes) {
-  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
-  heap->SetLimit(bytes);
-  return absl::OkStatus();
+  return heaps_->SetLimit(device, bytes);
 }
 
 absl::Status Allocator::EmptyCache(int device) {

@@ -68,6 +68,7 @@ absl::Status HeapTable::Configure(std::string_view text) {
     changed.driver.clear();
   }
   BLOCKYARD_RETURN_IF_ERROR(CheckLiveChange(options_, changed));
+  if (changed.limit != options_.limit) early_limits_.clear();
   options_ = changed;
   ForEach([&changed](Heap& heap) { heap.Configure(changed); });
   return absl::OkStatus();
@@ -98,9 +99,27 @@ int HeapTable::AmbientDevice() const {
     return *current;
   }
   for (int device = 0; device < device_count_; ++device) {
-    if (Existing(device) != nullptr) return device;
+    if (Existing(device) != nullptr && driver_.IsActive(device)) return device;
+  }
+  // A new context would cost a device that the program never uses much memory.
+  for (int device = 0; device < device_count_; ++device) {
+    if (driver_.IsActive(device)) return device;
   }
   return 0;
+}
+
+absl::Status HeapTable::SetLimit(int device, size_t bytes) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckDeviceOrHost(device));
+  if (device != kHostDevice) {
+    const ScopedLock lock(mutex_);
+    if (Existing(device) == nullptr) {
+      early_limits_[device] = bytes;
+      return absl::OkStatus();
+    }
+  }
+  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, Get(device));
+  heap->SetLimit(bytes);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Heap*> HeapTable::Get(int device) {
@@ -108,10 +127,13 @@ absl::StatusOr<Heap*> HeapTable::Get(int device) {
   if (Heap* heap = Existing(device)) return heap;
   const ScopedLock lock(mutex_);
   if (Heap* heap = Existing(device)) return heap;
-  BLOCKYARD_ASSIGN_OR_RETURN(const DeviceInfo info,
-                             DescribeHeap(driver_, device));
+  BLOCKYARD_ASSIGN_OR_RETURN(DeviceInfo info, DescribeHeap(driver_, device));
+  if (info.page_granularity > 0 && !driver_.PagesWork(device))
+    info.page_granularity = 0;
   auto heap =
       std::make_unique<Heap>(driver_, device, info, options_, services_);
+  if (const auto early = early_limits_.extract(device))
+    heap->SetLimit(early.mapped());
   heaps_[device == kHostDevice ? device_count_ : device] = heap.get();
   return heap.release();
 }
@@ -123,10 +145,14 @@ void HeapTable::ForEach(absl::FunctionRef<void(Heap&)> visit) const {
 }
 
 absl::StatusOr<Counters> HeapTable::StatsOfUnused(int device) const {
-  const Options now = options();
-  const Limit& limit = device == kHostDevice ? now.host_limit : now.limit;
+  const ScopedLock lock(mutex_);
+  const Limit& limit =
+      device == kHostDevice ? options_.host_limit : options_.limit;
   Counters counters;
-  if (limit != Limit()) {
+  if (const auto early = early_limits_.find(device);
+      early != early_limits_.end()) {
+    counters.SetLimit(early->second);
+  } else if (limit != Limit()) {
     BLOCKYARD_ASSIGN_OR_RETURN(const DeviceInfo info,
                                DescribeHeap(driver_, device));
     counters.SetLimit(limit.Resolve(info.total_bytes));

@@ -2,6 +2,8 @@
 #define BLOCKYARD_ALLOCATOR_HEAP_TABLE_H_
 
 #include <atomic>
+#include <cstddef>
+#include <map>
 #include <string_view>
 #include <vector>
 
@@ -43,6 +45,7 @@ class HeapTable {
                            std::string_view argument = "device") const;
   absl::Status CheckDeviceOrHost(int device) const;
   int AmbientDevice() const;
+  absl::Status SetLimit(int device, size_t bytes);
 
   // Null unless `device`, which may be kHostDevice, is valid and in use.
   Heap* Existing(int device) const {
@@ -50,6 +53,7 @@ class HeapTable {
     return device >= 0 && device < device_count_ ? heaps_[device].load()
                                                  : nullptr;
   }
+  // May activate the device, to learn whether its pages work.
   absl::StatusOr<Heap*> Get(int device);
   // Visits the heaps in use, that of pinned memory last.
   void ForEach(absl::FunctionRef<void(Heap&)> visit) const;
@@ -66,6 +70,8 @@ class HeapTable {
 
   mutable Mutex mutex_;
   Options options_ ABSL_GUARDED_BY(mutex_);
+  // From SetLimit, for devices that have no heap yet.
+  std::map<int, size_t> early_limits_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace blockyard::internal

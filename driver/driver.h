@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_DRIVER_DRIVER_H_
 #define BLOCKYARD_DRIVER_DRIVER_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -69,6 +70,13 @@ struct CaptureState {
   uint64_t id = 0;  // Unique in the process; 0 unless a valid capture is on.
 };
 
+// Hears of a page just before it is released, on the thread that releases it.
+class PageWatcher {
+ public:
+  virtual ~PageWatcher() = default;
+  virtual void BeforeRelease(int device, PageHandle page) noexcept = 0;
+};
+
 // One GPU runtime. Thread-safe. Every call leaves the thread's current device
 // and the runtime's last error as they were, unless that is its purpose, and
 // activates no device but the one it names.
@@ -107,6 +115,10 @@ class Driver {
   // Virtual memory. Sizes and addresses are multiples of page_granularity. A
   // page maps only whole, at any number of addresses. Pages are exportable and
   // RDMA-capable where the device allows.
+  //
+  // Whether they work, on a device that has a page_granularity: WSL2 and some
+  // virtual GPUs advertise more than they do. May activate the device.
+  virtual bool PagesWork(int /*device*/) { return true; }
   virtual absl::StatusOr<Address> ReserveAddresses(int device,
                                                    size_t bytes) = 0;
   virtual absl::Status FreeAddresses(int device, Range range) = 0;
@@ -122,6 +134,10 @@ class Driver {
   // A file descriptor for `page` that the caller closes, and its inverse.
   virtual absl::StatusOr<int> ExportPage(int device, PageHandle page) = 0;
   virtual absl::StatusOr<PageHandle> ImportPage(int device, int fd) = 0;
+  // An exported page lives on while any process has imported it, so its
+  // exporter must hear of every release, whatever the reason. Null removes the
+  // one watcher, and requires that no page is being released.
+  void WatchPages(PageWatcher* watcher) { page_watcher_ = watcher; }
 
   // Pinned host memory, portable and mapped. `device` lends its context.
   virtual absl::StatusOr<Address> AllocatePinned(int device, size_t bytes) = 0;
@@ -205,6 +221,16 @@ class Driver {
   virtual absl::StatusOr<bool> CanAccessPeer(int device, int peer) = 0;
   // AlreadyExists if it is on already, FailedPrecondition if off already.
   virtual absl::Status SetPeerAccess(int device, int peer, bool enabled) = 0;
+
+ protected:
+  // ReleasePage calls this first, outside every lock.
+  void TellPageWatcher(int device, PageHandle page) const {
+    if (PageWatcher* watcher = page_watcher_)
+      watcher->BeforeRelease(device, page);
+  }
+
+ private:
+  std::atomic<PageWatcher*> page_watcher_ = nullptr;
 };
 
 // Lets this thread query events and allocate while any capture is under way.

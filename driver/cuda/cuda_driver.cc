@@ -92,6 +92,12 @@ class CudaDriver final : public Driver {
     return cuda_.Call(device, api().mem_free, address);
   }
 
+  bool PagesWork(int device) override {
+    const RelaxedCaptureScope relaxed(*this);
+    return CheckVirtualMemory(device).ok() &&
+           !absl::IsUnimplemented(page_factories_[device].Choose().status());
+  }
+
   absl::StatusOr<Address> ReserveAddresses(int device, size_t bytes) override {
     BLOCKYARD_RETURN_IF_ERROR(CheckVirtualMemory(device));
     CUdeviceptr address = 0;
@@ -112,6 +118,7 @@ class CudaDriver final : public Driver {
   }
 
   absl::Status ReleasePage(int device, PageHandle page) override {
+    TellPageWatcher(device, page);
     return CallVirtual(device, api().mem_release, ToCuda(page));
   }
 

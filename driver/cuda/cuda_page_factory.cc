@@ -1,9 +1,14 @@
 #include "driver/cuda/cuda_page_factory.h"
 
 #include <algorithm>
+#include <cassert>
 #include <cstddef>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "base/mutex.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal {
 
@@ -18,38 +23,74 @@ CudaPageFactory::CudaPageFactory(CudaContexts& cuda, int device)
   for (const bool exportable : {true, false}) {
     for (const bool rdma : {true, false}) {
       if ((exportable && !can_export) || (rdma && !can_rdma)) continue;
-      CUmemAllocationProp choice = {};
-      choice.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-      choice.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-      choice.location.id = device;
-      choice.requestedHandleTypes =
-          exportable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
-                     : CU_MEM_HANDLE_TYPE_NONE;
-      choice.allocFlags.gpuDirectRDMACapable = rdma ? 1 : 0;
+      CUmemAllocationProp kind = {};
+      kind.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+      kind.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+      kind.location.id = device;
+      kind.requestedHandleTypes = exportable
+                                      ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR
+                                      : CU_MEM_HANDLE_TYPE_NONE;
+      kind.allocFlags.gpuDirectRDMACapable = rdma ? 1 : 0;
 
       size_t granularity = 0;
-      if (cuda.api().mem_get_granularity(&granularity, &choice,
+      if (cuda.api().mem_get_granularity(&granularity, &kind,
                                          CU_MEM_ALLOC_GRANULARITY_MINIMUM) ==
           CUDA_SUCCESS) {
         granularity_ = std::max(granularity_, granularity);
-        choices_.push_back(choice);
+        kinds_.push_back(kind);
       }
     }
   }
 }
 
-absl::StatusOr<PageHandle> CudaPageFactory::Create(size_t bytes) {
+absl::StatusOr<CUmemAllocationProp> CudaPageFactory::Choose() {
+  assert(granularity_ > 0);
+  const ScopedLock lock(mutex_);
+  if (chosen_.has_value()) return *chosen_;
+  BLOCKYARD_ASSIGN_OR_RETURN(CUcontext context, cuda_.Primary(device_));
   absl::Status status;
-  for (size_t i = first_choice_; i < choices_.size(); ++i) {
-    CUmemGenericAllocationHandle handle = 0;
-    status = cuda_.Call(device_, cuda_.api().mem_create, &handle, bytes,
-                        &choices_[i], 0ULL);
-    if (status.ok()) {
-      first_choice_ = i;
-      return PageHandle{handle};
-    }
-    if (absl::IsResourceExhausted(status)) break;
+  for (const CUmemAllocationProp& kind : kinds_) {
+    status = Probe(context, kind);
+    if (status.ok()) return chosen_.emplace(kind);
+    if (absl::IsResourceExhausted(status)) return status;
   }
+  return chosen_.emplace(absl::UnimplementedError(
+      absl::StrCat("virtual memory does not work on device ", device_, ", as ",
+                   status.message(), "; use backing:segments")));
+}
+
+absl::StatusOr<PageHandle> CudaPageFactory::Create(size_t bytes) {
+  BLOCKYARD_ASSIGN_OR_RETURN(const CUmemAllocationProp kind, Choose());
+  CUmemGenericAllocationHandle handle = 0;
+  BLOCKYARD_RETURN_IF_ERROR(
+      cuda_.Call(device_, cuda_.api().mem_create, &handle, bytes, &kind, 0ULL));
+  return PageHandle{handle};
+}
+
+absl::Status CudaPageFactory::Probe(CUcontext context,
+                                    const CUmemAllocationProp& kind) const {
+  const CudaApi& api = cuda_.api();
+  const size_t bytes = granularity_;
+  CUdeviceptr address = 0;
+  BLOCKYARD_RETURN_IF_ERROR(cuda_.Call(context, api.mem_address_reserve,
+                                       &address, bytes, bytes, CUdeviceptr{0},
+                                       0ULL));
+  const absl::Cleanup free_addresses = [&] {
+    cuda_.CallIn(context, api.mem_address_free, address, bytes);
+  };
+  CUmemGenericAllocationHandle page = 0;
+  BLOCKYARD_RETURN_IF_ERROR(
+      cuda_.Call(context, api.mem_create, &page, bytes, &kind, 0ULL));
+  const absl::Cleanup release = [&] {
+    cuda_.CallIn(context, api.mem_release, page);
+  };
+  BLOCKYARD_RETURN_IF_ERROR(
+      cuda_.Call(context, api.mem_map, address, bytes, size_t{0}, page, 0ULL));
+  const CUmemAccessDesc access = {.location = kind.location,
+                                  .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  absl::Status status = cuda_.Call(context, api.mem_set_access, address, bytes,
+                                   &access, size_t{1});
+  status.Update(cuda_.Call(context, api.mem_unmap, address, bytes));
   return status;
 }
 

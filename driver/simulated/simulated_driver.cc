@@ -291,6 +291,7 @@ absl::StatusOr<PageHandle> SimulatedDriver::CreatePage(int device,
 }
 
 absl::Status SimulatedDriver::ReleasePage(int device, PageHandle page) {
+  TellPageWatcher(device, page);
   return CallVirtualMemory(
       *machine_, kReleasePage, device,
       [&](Memory& memory) { return memory.ReleasePage(page); });

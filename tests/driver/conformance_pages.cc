@@ -87,6 +87,26 @@ class Window {
   Window window(driver());                                                 \
   ASSERT_OK(window.Reserve())
 
+TEST_P(ConformanceTest, PagesWorkWhereTheyAreAdvertised) {
+  if (info_.page_granularity == 0) GTEST_SKIP() << "needs virtual memory";
+  EXPECT_TRUE(driver().PagesWork(0));
+}
+
+TEST_P(ConformanceTest, WatcherHearsOfEachPageThatIsReleased) {
+  if (info_.page_granularity == 0) GTEST_SKIP() << "needs virtual memory";
+  struct Watcher : PageWatcher {
+    void BeforeRelease(int /*device*/, PageHandle page) noexcept override {
+      last = page;
+    }
+    PageHandle last = {};
+  } watcher;
+  ASSERT_OK_AND_ASSIGN(const PageHandle page, driver().CreatePage(0, kPage));
+  driver().WatchPages(&watcher);
+  EXPECT_OK(driver().ReleasePage(0, page));
+  driver().WatchPages(nullptr);
+  EXPECT_EQ(watcher.last, page);
+}
+
 TEST_P(ConformanceTest, VirtualMemoryIsUnimplementedExactlyWhenAbsent) {
   const absl::StatusCode expected =
       info_.page_granularity == 0 ? kUnimplemented : kOk;

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -18,7 +19,9 @@ namespace {
 
 CudaDouble* state = nullptr;
 Driver* gpu = nullptr;
-std::mutex page_mutex;  // Guards what `state` says of pages.
+std::mutex page_mutex;  // Guards these two, and what `state` says of pages.
+std::set<CUmemGenericAllocationHandle> rdma_pages;
+std::set<CUdeviceptr> rdma_mappings;
 thread_local std::vector<CUcontext> context_stack;
 
 // A context that is not primary. These have the handles after the devices'.
@@ -157,6 +160,8 @@ void ResetCudaDouble(CudaDouble* new_state) {
   context_stack.clear();
   other_contexts.clear();
   other_contexts_streams.clear();
+  rdma_pages.clear();
+  rdma_mappings.clear();
 }
 
 // cuda.h chose other names for the parameters, and `long long`.
@@ -300,6 +305,7 @@ CUresult cuMemGetAllocationGranularity(size_t* granularity,
 }
 CUresult cuMemAddressReserve(CUdeviceptr* address, size_t bytes, size_t,
                              CUdeviceptr, unsigned long long) {
+  if (state->refuses_addresses) return CUDA_ERROR_NOT_SUPPORTED;
   return Store(gpu->ReserveAddresses(Current(), bytes), address);
 }
 CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
@@ -319,20 +325,35 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle* page, size_t bytes,
   if (state->page_is_exportable && state->refuses_export) {
     return CUDA_ERROR_NOT_PERMITTED;
   }
-  return Store(gpu->CreatePage(properties->location.id, bytes), page);
+  const CUresult result =
+      Store(gpu->CreatePage(properties->location.id, bytes), page);
+  if (result == CUDA_SUCCESS && state->page_is_rdma) rdma_pages.insert(*page);
+  return result;
 }
 CUresult cuMemRelease(CUmemGenericAllocationHandle page) {
+  const std::scoped_lock lock(page_mutex);
+  rdma_pages.erase(page);
   return Report(gpu->ReleasePage(Current(), PageHandle{page}));
 }
 CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t,
                   CUmemGenericAllocationHandle page, unsigned long long) {
+  const std::scoped_lock lock(page_mutex);
+  if (rdma_pages.contains(page)) rdma_mappings.insert(address);
   return Report(gpu->MapPage(Current(), {address, bytes}, PageHandle{page}));
 }
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
+  const std::scoped_lock lock(page_mutex);
+  rdma_mappings.erase(address);
   return Report(gpu->UnmapPage(Current(), {address, bytes}));
 }
 CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes,
                         const CUmemAccessDesc* access, size_t) {
+  const std::scoped_lock lock(page_mutex);
+  if (state->refuses_access_to_rdma &&
+      rdma_mappings.lower_bound(address) !=
+          rdma_mappings.lower_bound(address + bytes)) {
+    return CUDA_ERROR_UNKNOWN;
+  }
   return Report(
       gpu->SetAccess(Current(), {address, bytes}, access->location.id,
                      access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE));

@@ -14,6 +14,11 @@ struct CudaDouble {
   // Of pages, although the device's attributes promise both.
   bool refuses_rdma = false;
   bool refuses_export = false;
+  // As under WSL2: an RDMA-capable page is made and mapped, and then
+  // cuMemSetAccess fails with an unknown error.
+  bool refuses_access_to_rdma = false;
+  // As on some virtual GPUs, whose attributes promise virtual memory.
+  bool refuses_addresses = false;
 
   // What the last attempt to create a page asked for.
   int page_attempts = 0;
