@@ -1,15 +1,19 @@
 #include "api/sharing/sharing.h"
 
-#include <bit>
+#include <cstddef>
+#include <cstdlib>
+#include <string>
+#include <utility>
 
 #include "absl/status/status.h"
+#include "allocator/hit_path.h"  // IWYU pragma: keep
 #include "api/boundary.h"
 #include "api/instance.h"
 #include "base/range.h"
 #include "base/status_macros.h"
 #include "transfer/sharing/exporter.h"
 #include "transfer/sharing/importer.h"
-#include "transfer/sharing/protocol.h"
+#include "transfer/sharing/ticket.h"
 
 namespace blockyard::internal {
 namespace {
@@ -39,30 +43,46 @@ int WithSharing(const Body& body) {
   });
 }
 
+// A sender often ends when its receivers do, and their threads must not then be
+// unmapping pages while the driver shuts down. Exit handlers run in reverse, so
+// this one, which is added after the driver has been used, runs first.
+void DisconnectAtExit() {
+  [[maybe_unused]] static const int registered = std::atexit([] {
+    WithSharing([](Sharing& sharing) {
+      sharing.importer.Disconnect();
+      return absl::OkStatus();
+    });
+  });
+}
+
 }  // namespace
 }  // namespace blockyard::internal
 
 // NOLINTNEXTLINE(google-build-using-namespace): C functions are global.
 using namespace blockyard::internal;
 
-int blockyard_internal_share(const void* ptr,
-                             blockyard_internal_ticket* ticket) {
+int blockyard_internal_share(const void* ptr, const char** ticket,
+                             size_t* ticket_bytes) {
   return WithSharing([&](Sharing& sharing) -> absl::Status {
     BLOCKYARD_ASSIGN_OR_RETURN(const Ticket issued,
                                sharing.exporter.Issue(ToAddress(ptr)));
-    *ticket = std::bit_cast<blockyard_internal_ticket>(issued);
+    thread_local std::string bytes;
+    bytes = issued.Serialize();
+    *ticket = bytes.data();
+    *ticket_bytes = bytes.size();
     return absl::OkStatus();
   });
 }
 
-int blockyard_internal_open_shared(void** ptr,
-                                   const blockyard_internal_ticket* ticket,
-                                   int device) {
+int blockyard_internal_open_shared(void** ptr, const char* ticket,
+                                   size_t ticket_bytes, int device) {
   return WithSharing([&](Sharing& sharing) -> absl::Status {
     BLOCKYARD_RETURN_IF_ERROR(sharing.allocator.CheckDevice(device));
-    BLOCKYARD_ASSIGN_OR_RETURN(
-        const Address address,
-        sharing.importer.Open(std::bit_cast<Ticket>(*ticket), device));
+    BLOCKYARD_ASSIGN_OR_RETURN(const Ticket parsed,
+                               Ticket::Parse({ticket, ticket_bytes}));
+    BLOCKYARD_ASSIGN_OR_RETURN(const Address address,
+                               sharing.importer.Open(parsed, device));
+    DisconnectAtExit();
     *ptr = ToPointer(address);
     return absl::OkStatus();
   });
@@ -77,4 +97,20 @@ int blockyard_internal_enable_shared_peer_access(int device, int peer) {
   return WithSharing([&](Sharing& sharing) {
     return sharing.importer.AllowPeer(peer, device);
   });
+}
+
+void* blockyard_internal_malloc_cached(size_t bytes, int device, void* stream,
+                                       blockyard_pool pool) {
+  const StreamRef on = {device, stream};
+  Address address = 0;
+  WithInstance(nullptr, [&](Instance& instance) {
+    address = instance.allocator.TryAllocate(bytes, on, pool);
+    if (address == 0 || !on.is_default() ||
+        instance.driver->ForkNullStream(on).ok()) {
+      return absl::OkStatus();
+    }
+    // The caller's ordinary request will meet the same error, and report it.
+    return instance.allocator.Free(std::exchange(address, 0));
+  });
+  return ToPointer(address);
 }

@@ -4,6 +4,7 @@
 #include <c10/core/impl/PyInterpreter.h>
 #include <c10/util/ScopeExit.h>
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -12,7 +13,9 @@
 #include <utility>
 #include <vector>
 
+#include "api/sharing/sharing.h"
 #include "api/torch/history.h"
+#include "api/torch/ipc.h"
 #include "api/torch/pool_table.h"
 #include "api/torch/settings.h"
 
@@ -136,7 +139,24 @@ C10_NOINLINE void* Recover(int code, const Request& request, Pool* pool) {
   ThrowOutOfMemory(request, explanation);
 }
 
+// Serves a hit, or else gives null and frees the tensors that other processes
+// have finished with, as the cache might otherwise grow beside them.
+C10_NOINLINE void* HitOrCollect(Pool* pool, const Request& request) {
+  if (pool == nullptr) {
+    if (void* const ptr = blockyard_internal_malloc_cached(
+            request.bytes, request.device, request.stream,
+            Settings::default_pool())) {
+      return ptr;
+    }
+  }
+  RunFreeMemoryCallbacks();
+  return nullptr;
+}
+
 void* ObtainFrom(Pool* pool, const Request& request) {
+  if (C10_UNLIKELY(has_shared_blocks.load(std::memory_order_relaxed))) {
+    if (void* const hit = HitOrCollect(pool, request)) return hit;
+  }
   void* ptr = nullptr;
   const int code = TryToAllocate(&ptr, request, pool);
   return C10_LIKELY(code == BLOCKYARD_OK) ? ptr : Recover(code, request, pool);

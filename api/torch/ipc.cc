@@ -4,6 +4,8 @@
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGuard.h>
 
+#include <atomic>
+#include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,10 +20,9 @@ namespace {
 constexpr std::string_view kSegmentPrefix = "\1c";
 constexpr std::string_view kTicketPrefix = "\1b";
 
-template <typename Payload>
-std::string MakeHandle(std::string_view prefix, const Payload& payload) {
-  return std::string(prefix).append(reinterpret_cast<const char*>(&payload),
-                                    sizeof(payload));
+std::string MakeHandle(std::string_view prefix, const void* payload,
+                       size_t bytes) {
+  return std::string(prefix).append(static_cast<const char*>(payload), bytes);
 }
 
 }  // namespace
@@ -33,28 +34,30 @@ caching::ShareableHandle ShareBlock(void* ptr) {
   const auto offset_from = [ptr](void* start) {
     return static_cast<char*>(ptr) - static_cast<char*>(start);
   };
+  has_shared_blocks.store(true, std::memory_order_relaxed);
   if (block->backing == BLOCKYARD_BACKING_PAGES) {
-    blockyard_internal_ticket ticket = {};
-    Check(blockyard_internal_share(ptr, &ticket));
-    return {offset_from(block->ptr), MakeHandle(kTicketPrefix, ticket)};
+    const char* ticket = nullptr;
+    size_t bytes = 0;
+    Check(blockyard_internal_share(ptr, &ticket, &bytes));
+    return {offset_from(block->ptr), MakeHandle(kTicketPrefix, ticket, bytes)};
   }
   const c10::cuda::CUDAGuard on_device(block->device);
   cudaIpcMemHandle_t handle = {};
   C10_CUDA_CHECK(cudaIpcGetMemHandle(&handle, block->base));
-  return {offset_from(block->base), MakeHandle(kSegmentPrefix, handle)};
+  return {offset_from(block->base),
+          MakeHandle(kSegmentPrefix, &handle, sizeof(handle))};
 }
 
 bool IsTicket(const std::string& handle) {
+  // Old releases of PyTorch send CUDA's bare handle, which may start anyhow.
   return handle.starts_with(kTicketPrefix) &&
-         handle.size() ==
-             kTicketPrefix.size() + sizeof(blockyard_internal_ticket);
+         handle.size() != sizeof(cudaIpcMemHandle_t);
 }
 
 std::shared_ptr<void> OpenTicket(const std::string& handle) {
-  blockyard_internal_ticket ticket = {};
-  handle.copy(ticket.bytes.data(), ticket.bytes.size(), kTicketPrefix.size());
+  const auto ticket = std::string_view(handle).substr(kTicketPrefix.size());
   void* ptr = nullptr;
-  Check(blockyard_internal_open_shared(&ptr, &ticket,
+  Check(blockyard_internal_open_shared(&ptr, ticket.data(), ticket.size(),
                                        c10::cuda::current_device()));
   // Closing fails in a forked child and as CUDA shuts down, at no cost.
   return {ptr, blockyard_internal_close_shared};

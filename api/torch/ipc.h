@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_API_TORCH_IPC_H_
 #define BLOCKYARD_API_TORCH_IPC_H_
 
+#include <atomic>
 #include <memory>
 #include <string>
 
@@ -9,6 +10,10 @@
 // The handles by which torch.multiprocessing sends tensors. PyTorch keeps the
 // sender's block live for as long as a receiver has it.
 namespace blockyard::shim {
+
+// Set by the first ShareBlock. From then on, PyTorch may hold blocks that every
+// process has dropped, and frees them only when it is asked.
+inline std::atomic<bool> has_shared_blocks = false;
 
 // A segment's handle is in PyTorch's own format, so any process can open it.
 caching::ShareableHandle ShareBlock(void* ptr);

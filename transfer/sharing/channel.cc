@@ -1,12 +1,15 @@
 #include "transfer/sharing/channel.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 #include <sys/time.h>
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
 #include <cstring>
 #include <span>
@@ -47,7 +50,7 @@ int WithAddress(Call call, const Descriptor& socket, const Token& name) {
 
 absl::StatusOr<Descriptor> OpenSocket() {
   Descriptor opened(socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0));
-  if (opened.get() < 0) return SystemError("socket");
+  if (!opened.is_open()) return SystemError("socket");
   return opened;
 }
 
@@ -75,10 +78,6 @@ absl::Status CheckPeer(const Descriptor& connection) {
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (fd_ >= 0) close(fd_);
-}
-
 absl::StatusOr<Descriptor> Listen(const Token& name) {
   BLOCKYARD_ASSIGN_OR_RETURN(Descriptor listener, OpenSocket());
   if (WithAddress(bind, listener, name) != 0) return SystemError("bind");
@@ -86,14 +85,10 @@ absl::StatusOr<Descriptor> Listen(const Token& name) {
   return listener;
 }
 
-void StopListening(const Descriptor& listener) {
-  shutdown(listener.get(), SHUT_RDWR);
-}
-
 absl::StatusOr<Descriptor> Accept(const Descriptor& listener) {
   Descriptor connection(TEMP_FAILURE_RETRY(
       accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC)));
-  if (connection.get() < 0) return SystemError("accept");
+  if (!connection.is_open()) return SystemError("accept");
   BLOCKYARD_RETURN_IF_ERROR(CheckPeer(connection));
   BLOCKYARD_RETURN_IF_ERROR(LimitWaits(connection));
   return connection;
@@ -109,9 +104,35 @@ absl::StatusOr<Descriptor> Connect(const Token& name) {
   return connection;
 }
 
-absl::Status Send(const Descriptor& connection,
-                  std::span<const std::byte> message,
-                  const Descriptor& attached) {
+absl::StatusOr<std::pair<Descriptor, Descriptor>> ConnectedPair() {
+  std::array<int, 2> ends = {};
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) != 0) {
+    return SystemError("socketpair");
+  }
+  return std::pair(Descriptor(ends[0]), Descriptor(ends[1]));
+}
+
+void HangUp(const Descriptor& connection) {
+  if (connection.is_open()) shutdown(connection.get(), SHUT_RDWR);
+}
+
+bool CanReceive(const Descriptor& connection,
+                std::chrono::milliseconds patience) {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point deadline = Clock::now() + patience;
+  pollfd wanted = {.fd = connection.get(), .events = POLLIN};
+  while (true) {
+    const int ready = poll(&wanted, 1, static_cast<int>(patience.count()));
+    if (ready >= 0 || errno != EINTR) return ready > 0;
+    // A profiler's signals must not start the wait afresh each time.
+    patience = std::chrono::ceil<std::chrono::milliseconds>(
+        std::max(deadline - Clock::now(), Clock::duration::zero()));
+  }
+}
+
+absl::Status SendBytes(const Descriptor& connection,
+                       std::span<const std::byte> message,
+                       const Descriptor& attached) {
   iovec data = {const_cast<std::byte*>(message.data()), message.size()};
   msghdr header = {.msg_iov = &data, .msg_iovlen = 1};
   Attachment attachment;
@@ -131,8 +152,8 @@ absl::Status Send(const Descriptor& connection,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Descriptor> Receive(const Descriptor& connection,
-                                   std::span<std::byte> message) {
+absl::StatusOr<Descriptor> ReceiveBytes(const Descriptor& connection,
+                                        std::span<std::byte> message) {
   iovec data = {message.data(), message.size()};
   Attachment attachment;
   msghdr header = {.msg_iov = &data,
@@ -142,6 +163,9 @@ absl::StatusOr<Descriptor> Receive(const Descriptor& connection,
                    .msg_controllen = CMSG_LEN(sizeof(int))};
   const ssize_t received =
       TEMP_FAILURE_RETRY(recvmsg(connection.get(), &header, MSG_CMSG_CLOEXEC));
+  if (received < 0 && errno == EAGAIN) {
+    return absl::InternalError("the other process has not answered in time");
+  }
   if (received < 0) return SystemError("recvmsg");
 
   int fd = -1;

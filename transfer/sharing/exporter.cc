@@ -1,45 +1,42 @@
 #include "transfer/sharing/exporter.h"
 
-#include <pthread.h>
+#include <poll.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
-#include <csignal>
+#include <cstddef>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <thread>
+#include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "allocator/types.h"
 #include "base/status_macros.h"
 #include "driver/driver.h"
+#include "transfer/sharing/channel.h"
+#include "transfer/sharing/quiet_thread.h"
 
 namespace blockyard::internal {
 namespace {
 
-absl::StatusOr<Ticket> ReceiveTicket(const Descriptor& connection) {
-  Ticket ticket;
-  BLOCKYARD_RETURN_IF_ERROR(
-      Receive(connection, std::as_writable_bytes(std::span(&ticket, 1)))
-          .status());
-  return ticket;
-}
+// After this long with no request, the ledger's descriptors are closed.
+constexpr int kIdleMilliseconds = 200;
 
-void Refuse(const Descriptor& connection, const absl::Status& reason) {
-  PageOffer offer;
-  reason.message().copy(offer.refusal.data(), offer.refusal.size());
-  Send(connection, std::as_bytes(std::span(&offer, 1))).IgnoreError();
+pollfd Watch(const Descriptor& socket) {
+  return {.fd = socket.get(), .events = POLLIN};
 }
 
 }  // namespace
 
 Exporter::~Exporter() {
   if (!server_.joinable()) return;
-  stopping_ = true;
-  StopListening(listener_);
+  HangUp(stop_.first);
   server_.join();
 }
 
@@ -53,84 +50,121 @@ absl::StatusOr<Ticket> Exporter::Issue(Address address) {
         "only a live block made of pages can be shared by ticket");
   }
   BLOCKYARD_RETURN_IF_ERROR(Start());
-  const Address begin = pages.front().range.begin;
-  return Ticket{.socket = socket_,
-                .secret = secret_,
-                .address = block->range.begin,
+  Ticket ticket = {
+      .sender = identity_,
+      .block = {.address = block->range.begin,
                 .id = block->id,
-                .mapped_bytes = pages.back().range.end() - begin,
-                .offset = block->range.begin - begin};
+                .offset = block->range.begin - pages.front().range.begin}};
+  for (const MappedPage& page : pages) {
+    ticket.pages.push_back(
+        {pages_.SerialOf(block->device, page.handle), page.range.bytes});
+  }
+  return ticket;
+}
+
+absl::StatusOr<bool> Exporter::IsOpenElsewhere(Address address) {
+  const std::optional<BlockInfo> block = allocator_.FindBlock(address);
+  if (block.has_value() && block->backing != Backing::kPages) return false;
+  BLOCKYARD_ASSIGN_OR_RETURN(const std::vector<MappedPage> pages,
+                             allocator_.PagesOf(address));
+  return block.has_value() &&
+         std::ranges::any_of(pages, [&](const MappedPage& page) {
+           return pages_.IsOpenElsewhere(block->device, page.handle);
+         });
 }
 
 absl::Status Exporter::Start() {
   const std::lock_guard lock(start_mutex_);
   if (server_.joinable()) return absl::OkStatus();
-  for (Token* token : {&socket_, &secret_}) {
-    if (getentropy(token->data(), sizeof(Token)) != 0) {
-      return absl::InternalError("the system gives no random bytes");
-    }
+  if (getentropy(&identity_, sizeof(identity_)) != 0) {
+    return absl::InternalError("the system gives no random bytes");
   }
-  BLOCKYARD_ASSIGN_OR_RETURN(listener_, Listen(socket_));
-
-  // The thread inherits this mask, and so takes none of the program's signals.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const absl::Cleanup restore = [&] {
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  };
-  server_ = std::thread(&Exporter::Serve, this);
+  BLOCKYARD_ASSIGN_OR_RETURN(listener_, Listen(identity_.socket));
+  BLOCKYARD_ASSIGN_OR_RETURN(stop_, ConnectedPair());
+  server_ = StartQuietThread([this] { Serve(); });
   return absl::OkStatus();
 }
 
-void Exporter::Serve() const {
-  while (!stopping_) {
-    const absl::StatusOr<Descriptor> connection = Accept(listener_);
-    if (connection.ok()) {
-      const absl::Status status = OfferPages(*connection);
-      if (!status.ok()) Refuse(*connection, status);
-    } else if (!absl::IsPermissionDenied(connection.status())) {
+void Exporter::Serve() {
+  const RelaxedCaptureScope relaxed(allocator_.driver());
+  std::vector<Client> clients;
+  for (bool is_idle = true;;) {
+    std::vector<pollfd> watched = {Watch(stop_.second), Watch(listener_)};
+    for (const Client& client : clients)
+      watched.push_back(Watch(client.requests));
+    is_idle = poll(watched.data(), watched.size(),
+                   is_idle ? -1 : kIdleMilliseconds) == 0;
+    if (is_idle) pages_.CloseDescriptors();
+    if (watched[0].revents != 0) return;
+
+    for (size_t i = 0; i < clients.size(); ++i) {
+      if (watched[i + 2].revents != 0 && !Answer(clients[i])) clients[i] = {};
+    }
+    std::erase_if(clients, [](const Client& client) {
+      return !client.requests.is_open();
+    });
+
+    if (watched[1].revents == 0) continue;
+    if (absl::StatusOr<Descriptor> accepted = Accept(listener_);
+        accepted.ok()) {
+      clients.push_back({.requests = *std::move(accepted)});
+    } else if (!absl::IsPermissionDenied(accepted.status())) {
       // Most likely the process is out of descriptors, which can pass.
+      pages_.CloseDescriptors();
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     }
   }
 }
 
-absl::Status Exporter::OfferPages(const Descriptor& connection) const {
-  BLOCKYARD_ASSIGN_OR_RETURN(const Ticket ticket, ReceiveTicket(connection));
-  BLOCKYARD_ASSIGN_OR_RETURN(const BlockInfo block, Honour(ticket));
-  BLOCKYARD_ASSIGN_OR_RETURN(const std::vector<MappedPage> pages,
-                             allocator_.PagesOf(ticket.address));
-  Driver& driver = allocator_.driver();
-  const RelaxedCaptureScope relaxed(driver);
-  for (const MappedPage& page : pages) {
-    if (&page != &pages.front()) {
-      BLOCKYARD_RETURN_IF_ERROR(ReceiveTicket(connection).status());
-    }
-    BLOCKYARD_ASSIGN_OR_RETURN(const int fd,
-                               driver.ExportPage(block.device, page.handle));
-    const Descriptor exported(fd);
-    // Had the block been freed meanwhile, the handle could be another page's.
-    BLOCKYARD_RETURN_IF_ERROR(Honour(ticket).status());
-    const PageOffer offer = {.bytes = page.range.bytes};
-    BLOCKYARD_RETURN_IF_ERROR(
-        Send(connection, std::as_bytes(std::span(&offer, 1)), exported));
+bool Exporter::Answer(Client& client) {
+  PageRequest request;
+  absl::StatusOr<Descriptor> attached = Receive(client.requests, request);
+  if (!attached.ok()) return false;
+  absl::Status status = Admit(client, request, *std::move(attached));
+  const bool is_admitted = status.ok();
+  if (is_admitted) status = OfferPages(client, request);
+  if (!status.ok()) {
+    PageOffer offer = {.request = request.number};
+    status.message().copy(offer.refusal.data(), offer.refusal.size());
+    Send(client.requests, offer).IgnoreError();
   }
-  return absl::OkStatus();
+  return is_admitted;
 }
 
-absl::StatusOr<BlockInfo> Exporter::Honour(const Ticket& ticket) const {
+absl::Status Exporter::Admit(Client& client, const PageRequest& request,
+                             Descriptor attached) const {
   // No branch on a part, so that timing tells nothing about the secret.
-  if (((ticket.secret[0] ^ secret_[0]) | (ticket.secret[1] ^ secret_[1])) !=
+  const Token& secret = identity_.secret;
+  if (((request.secret[0] ^ secret[0]) | (request.secret[1] ^ secret[1])) !=
       0) {
     return absl::PermissionDeniedError("the sender did not issue this ticket");
   }
-  const std::optional<BlockInfo> block = allocator_.FindBlock(ticket.address);
-  if (!block.has_value() || block->id != ticket.id) {
+  if (request.count > request.pages.size()) {
+    return absl::InvalidArgumentError("the request is damaged");
+  }
+  if (client.receiver != nullptr) return absl::OkStatus();
+  if (!attached.is_open()) {
+    return absl::InternalError("the sender has too many open files");
+  }
+  client.receiver = std::make_shared<Receiver>(std::move(attached), patience_);
+  return absl::OkStatus();
+}
+
+absl::Status Exporter::OfferPages(const Client& client,
+                                  const PageRequest& request) {
+  const std::optional<BlockInfo> block =
+      allocator_.FindBlock(request.block.address);
+  if (!block.has_value() || block->id != request.block.id) {
     return absl::NotFoundError("the sender has freed the block");
   }
-  return *block;
+  // Each goes at once, so the receiver imports it while the next is exported.
+  for (const PageSerial page : std::span(request.pages).first(request.count)) {
+    BLOCKYARD_ASSIGN_OR_RETURN(const std::shared_ptr<const Descriptor> lent,
+                               pages_.Lend(page, client.receiver));
+    BLOCKYARD_RETURN_IF_ERROR(
+        Send(client.requests, PageOffer{.request = request.number}, *lent));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace blockyard::internal

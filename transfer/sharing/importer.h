@@ -2,6 +2,7 @@
 #define BLOCKYARD_TRANSFER_SHARING_IMPORTER_H_
 
 #include <map>
+#include <memory>
 #include <set>
 #include <utility>
 #include <vector>
@@ -9,11 +10,12 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "allocator/types.h"
 #include "base/mutex.h"
 #include "base/range.h"
 #include "driver/driver.h"
-#include "transfer/sharing/protocol.h"
+#include "transfer/sharing/link.h"
+#include "transfer/sharing/mapping.h"
+#include "transfer/sharing/ticket.h"
 
 namespace blockyard::internal {
 
@@ -26,31 +28,34 @@ class Importer {
   Importer(const Importer&) = delete;
   Importer& operator=(const Importer&) = delete;
 
-  // Gives the block's address here. Its exporter must still be running.
+  // Gives the block's address here. Its exporter must still be running, and the
+  // block live. Only the exporter can tell the latter, and it is not asked if
+  // the block's pages are here already.
   absl::StatusOr<Address> Open(const Ticket& ticket, int device);
-  // Waits for the devices that can reach the block, then unmaps it.
+  // Undoes one Open, once the devices that can reach the block have finished
+  // their work. Its pages stay mapped until the exporter recalls them or ends.
   absl::Status Close(Address address);
   // Lets `accessor` reach the blocks opened on `device`, now and later.
   absl::Status AllowPeer(int device, int accessor);
+  // Ends the connections and their threads. Open blocks stay mapped.
+  void Disconnect();
 
  private:
-  struct Mapping {
-    int device = 0;
-    Range addresses;
-    std::vector<MappedPage> pages;
-  };
-
-  absl::Status FetchPages(const Ticket& ticket, Mapping& mapping);
-  // Opens the mapping to its devices, and lists it under `address`.
-  absl::Status Publish(Address address, const Mapping& mapping);
-  absl::Status Unmap(const Mapping& mapping);
+  absl::StatusOr<Address> MapAndPublish(const Ticket& ticket, int device);
+  absl::StatusOr<std::shared_ptr<Link>> LinkTo(const Sender& sender,
+                                               int device);
   // `device` and its peers.
   std::vector<int> AccessorsOf(int device) const
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Driver& driver_;
   Mutex mutex_;
-  std::map<Address, Mapping> mappings_ ABSL_GUARDED_BY(mutex_);
+  // By sender and device.
+  std::map<std::pair<Sender, int>, std::shared_ptr<Link>> links_
+      ABSL_GUARDED_BY(mutex_);
+  // An entry for each Open that is not closed.
+  std::multimap<Address, std::shared_ptr<Mapping>> open_
+      ABSL_GUARDED_BY(mutex_);
   // Device and accessor.
   std::set<std::pair<int, int>> peers_ ABSL_GUARDED_BY(mutex_);
 };

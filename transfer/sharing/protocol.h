@@ -2,32 +2,45 @@
 #define BLOCKYARD_TRANSFER_SHARING_PROTOCOL_H_
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 
-// An importer connects to the socket that a ticket names, and sends the ticket
-// once for each page. It gets an offer each time, so only one descriptor is in
-// flight however large the block is.
+#include "transfer/sharing/ticket.h"
+
+// A receiver has two connections to each sender, for as long as both live. On
+// the first it requests the pages that it lacks. On the second, which it hands
+// over with its first request, the sender recalls pages.
 namespace blockyard::internal {
 
-using Token = std::array<uint64_t, 2>;
+// Answered by an offer for each page, up to the first refusal.
+struct PageRequest {
+  // This bounds the descriptors in flight, however large the block is.
+  static constexpr size_t kMostPages = 32;
 
-// Equal for one block throughout its life, and for no other.
-struct Ticket {
-  static constexpr uint64_t kVersion = 1;
-
-  uint64_t version = kVersion;
-  Token socket = {};  // Anyone can list socket names, hence the secret.
+  uint64_t number = 0;
   Token secret = {};
-  uint64_t address = 0;
-  uint64_t id = 0;
-  uint64_t mapped_bytes = 0;  // Of all the pages under the block.
-  uint64_t offset = 0;        // Of the block in those pages.
+  Ticket::Block block;
+  uint64_t count = 0;
+  std::array<PageSerial, kMostPages> pages = {};
 };
 
-// The next page, whose descriptor comes with it, or why there is none.
+// It comes with the page's descriptor, or says why there is none.
 struct PageOffer {
-  uint64_t bytes = 0;
+  uint64_t request = 0;  // Late answers to an earlier one are passed over.
   std::array<char, 248> refusal = {};
+};
+
+// The receiver drops the mappings that it merely keeps, and answers with a
+// byte: whether it still has a block open on `page`.
+struct PageRecall {
+  enum class Scope : uint64_t {  // NOLINT(performance-enum-size): no padding.
+    kPage,
+    kReleasedPage,  // No ticket may open it again.
+    kEveryPage,
+  };
+
+  Scope scope = Scope::kPage;
+  PageSerial page = {};
 };
 
 }  // namespace blockyard::internal

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from blockyard import _libraries
 from blockyard._errors import Error
-from blockyard.torch import _build, _hook, _shim
+from blockyard.torch import _build, _hook, _sharing, _shim
 
 __all__ = ["describe", "install", "prebuild"]
 
@@ -107,6 +107,7 @@ def _start(torch: Any, strict: bool) -> _BackEnd:
         )
         return _hook.Hook(torch)
     shim.install()
+    _sharing.install(torch)
     return shim
 
 

@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "api/blockyard.h"
@@ -270,6 +271,22 @@ TEST_F(ShimTest, HandleOpensTheSameMovedBlock) {
   C10_CUDA_CHECK(cudaMemsetAsync(static_cast<char*>(moved.get()) + 189 * kMiB,
                                  9, kMiB, nullptr));
   EXPECT_EQ(ByteAt(opened.get(), shared.offset + 190 * kMiB - 1), 9);
+}
+
+// Stands for PyTorch's list of sent tensors that every process has dropped.
+struct DroppedTensors : c10::FreeMemoryCallback {
+  static inline std::vector<DataPtr> held;
+  bool Execute() override { return !std::exchange(held, {}).empty(); }
+};
+
+TEST_F(ShimTest, SentBlockThatAllHaveDroppedIsReusedBeforeTheCacheGrows) {
+  c10::FreeCudaMemoryCallbacksRegistry()->Register(
+      "dropped", [] { return std::make_unique<DroppedTensors>(); });
+  DroppedTensors::held.push_back(Allocate(256 * kMiB));
+  caching::shareIpcHandle(DroppedTensors::held.back().get());
+  const int64_t before = Reserved();
+  const DataPtr next = Allocate(256 * kMiB);
+  EXPECT_EQ(Reserved(), before);
 }
 
 TEST_F(ShimTest, SnapshotShowsAMovedBlockAtItsPointerAndAddsUp) {

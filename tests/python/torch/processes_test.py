@@ -1,5 +1,11 @@
 """Tensors sent between processes, DataLoader workers and pinned memory."""
 
+import os
+import signal
+import subprocess
+import sys
+from multiprocessing.reduction import ForkingPickler
+
 import blockyard
 import pytest
 from gpu import MIB, empty, filled, holds, keep_busy, moved_block, start
@@ -40,6 +46,93 @@ def test_a_child_reads_and_writes_the_tensors_that_it_is_sent(pages):
     del tensors, large
     torch.cuda.ipc_collect()
     assert torch.cuda.memory_allocated() <= before - 195 * MIB
+
+
+def echo(sender):
+    """Answers each tensor with its last element, once it has dropped the tensor."""
+    while (tensor := sender.recv()) is not None:
+        value = int(tensor[-1])
+        del tensor
+        sender.send(value)
+
+
+def start_child(torch, target):
+    context = torch.multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=target, args=(theirs,))
+    child.start()
+    theirs.close()
+    return child, ours
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pages", [True, False])
+def test_a_tensor_that_both_sides_have_dropped_is_reused_before_the_cache_grows(pages):
+    torch = start(PYTORCH_ALLOC_CONF=f"expandable_segments:{pages}")
+    child, receiver = start_child(torch, echo)
+    for value in range(3):
+        # The sender drops it first, so PyTorch keeps it until it is asked.
+        receiver.send_bytes(ForkingPickler.dumps(filled(512, value)))
+        assert receiver.recv() == value
+    assert torch.cuda.max_memory_reserved() < 600 * MIB
+    receiver.send(None)
+    child.join(60)
+    assert child.exitcode == 0
+
+
+@pytest.mark.slow
+def test_a_receiver_sees_new_pages_after_a_release_and_its_death_stops_nothing():
+    torch = start()
+    child, receiver = start_child(torch, echo)
+    for value in range(6):
+        receiver.send(filled(100, value))
+        assert receiver.recv() == value
+        torch.cuda.ipc_collect()
+        if value % 2 == 0:
+            torch.cuda.empty_cache()
+            assert torch.cuda.memory_reserved() == 0
+    child.kill()
+    child.join()
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == 0
+
+
+def send_twice_and_die(receiver):
+    tensor = filled(100, 7)
+    receiver.send(tensor)
+    receiver.send_bytes(ForkingPickler.dumps(filled(100, 8)))
+    receiver.recv()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@pytest.mark.slow
+def test_a_killed_sender_leaves_open_tensors_readable_and_the_rest_an_error():
+    torch = start()
+    child, sender = start_child(torch, send_twice_and_die)
+    opened, unopened = sender.recv(), sender.recv_bytes()
+    assert holds(opened, 7)
+    sender.send("die")
+    child.join()
+    assert holds(opened, 7)
+    # PyTorch opens the sender's event first, which may fail before blockyard is asked.
+    with pytest.raises(RuntimeError):
+        ForkingPickler.loads(unopened)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pages", [True, False])
+def test_a_receiver_without_blockyard_reads_segments_and_is_told_the_remedy_for_pages(pages):
+    start(PYTORCH_ALLOC_CONF=f"expandable_segments:{pages}")
+    tensor = filled(3, 5)
+    code = "import pickle, sys; print(int(pickle.load(sys.stdin.buffer)[-1]))"
+    message = bytes(ForkingPickler.dumps(tensor))
+    result = subprocess.run(
+        [sys.executable, "-c", code], input=message, capture_output=True, check=False
+    )
+    if pages:
+        assert b"start the receiver with `blockyard run`" in result.stderr
+    else:
+        assert result.stdout.strip() == b"5", result.stderr
 
 
 class Numbers:
