@@ -1,10 +1,12 @@
 // The functions behind cupy.cuda.CFunctionAllocator. CuPy calls them with the
 // interpreter's lock held.
 
+#include <array>
 #include <cstddef>
 #include <new>
 
 #include "api/blockyard.h"
+#include "api/plugins/account.h"
 #include "api/plugins/interpreter.h"
 
 namespace blockyard::internal {
@@ -13,19 +15,20 @@ namespace blockyard::internal {
 struct CupyContext {
   // CuPy's own function, since the hook passes no stream.
   void* (*current_stream)(int device);
-  // Called with the size and the device after a failure. It returns an address
-  // or raises.
+  // Called with the size and the device at a device's first use, and after a
+  // failure. It returns an address or raises.
   PyObject* recover;
+  std::array<Account*, kMaxDevices> accounts;  // Null until the first use.
 };
 
 BLOCKYARD_PLUGIN_EXPORT void* BlockyardCupyAllocate(const CupyContext* context,
                                                     size_t bytes, int device) {
-  void* const stream = context->current_stream(device);
   void* ptr = nullptr;
-  int code = BLOCKYARD_OK;
-  WithoutInterpreterLock(
-      [&] { code = blockyard_malloc(&ptr, bytes, device, stream); });
-  if (code == BLOCKYARD_OK) return ptr;
+  if (device < kMaxDevices && context->accounts[device] != nullptr &&
+      BlockyardAllocate(context->accounts[device], &ptr, bytes,
+                        context->current_stream(device)) == BLOCKYARD_OK) {
+    return ptr;
+  }
 
   PyObject* const address =
       PyObject_CallFunction(context->recover, "ki", bytes, device);
@@ -36,10 +39,9 @@ BLOCKYARD_PLUGIN_EXPORT void* BlockyardCupyAllocate(const CupyContext* context,
   return ptr;
 }
 
-// A free never waits for the device, so it keeps the interpreter's lock.
-BLOCKYARD_PLUGIN_EXPORT void BlockyardCupyFree(const CupyContext* /*context*/,
-                                               void* ptr, int /*device*/) {
-  blockyard_free(ptr);
+BLOCKYARD_PLUGIN_EXPORT void BlockyardCupyFree(const CupyContext* context,
+                                               void* ptr, int device) {
+  BlockyardFree(context->accounts[device], ptr);
 }
 
 }  // namespace blockyard::internal

@@ -2,17 +2,20 @@
 
 import ctypes
 import functools
-from ctypes import POINTER, c_bool, c_int, c_int32, c_int64, c_uint8, c_void_p, py_object
+from ctypes import POINTER, c_bool, c_int, c_int32, c_int64, c_size_t, c_uint8, c_void_p, py_object
 from typing import Any
 
 from blockyard import _native
 
 # The result and the parameters of each function that Python calls.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "Allocate": (c_int, c_void_p, POINTER(c_void_p), c_size_t, c_void_p),
     "Export": (
         *(py_object, py_object, c_bool),
         *(c_int32, c_int32, c_uint8, c_uint8, c_int32, POINTER(c_int64)),
     ),
+    "Free": (None, c_void_p, c_void_p),
+    "OpenPeer": (c_int, c_int, c_int),
     "OrtAllocator": (c_void_p, c_int),
     "Own": (py_object, c_void_p, c_int, c_bool),
 }

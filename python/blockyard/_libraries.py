@@ -1,6 +1,7 @@
 """The libraries that blockyard has a plug-in for."""
 
 import importlib
+from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
@@ -21,14 +22,31 @@ LIBRARIES = {
     "onnxruntime": Library("ONNX Runtime", "onnxruntime", "onnxruntime-gpu"),
 }
 
+_required: set[str] = set()
+_on_new_library: list[Callable[[], None]] = []
+
 
 def require(key: str) -> ModuleType:
     """Imports a library, or says what to install."""
     library = LIBRARIES[key]
     try:
-        return importlib.import_module(library.module)
+        module = importlib.import_module(library.module)
     except ModuleNotFoundError as error:
         raise missing(key, str(error)) from error
+    if key not in _required:
+        _required.add(key)
+        for callback in _on_new_library:
+            callback()
+    return module
+
+
+def is_only(key: str) -> bool:
+    """Whether no other plug-in has required its library."""
+    return _required <= {key}
+
+
+def call_on_new_library(callback: Callable[[], None]) -> None:
+    _on_new_library.append(callback)
 
 
 def missing(key: str, cause: str) -> MissingLibraryError:

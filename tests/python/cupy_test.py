@@ -10,7 +10,11 @@ import numpy as np
 import pytest
 from support import MIB, SIMULATED, allocated, isolated, keep_busy, needs_gpu, output_of, python
 
+_PEER_ALREADY_ENABLED = 9
+_PAGES, _SEGMENTS = 1, 2
+
 _kept = []
+_current = {}
 
 
 def simulated_cupy(device=1, version=None):
@@ -24,6 +28,7 @@ def simulated_cupy(device=1, version=None):
         ("PyCapsule_New", ctypes.pythonapi)
     )
     streams = {}
+    _current["device"] = device
 
     def create_stream():
         stream = blockyard.Stream(device)
@@ -31,7 +36,7 @@ def simulated_cupy(device=1, version=None):
         return stream.handle
 
     for name, result, body in [
-        ("getDevice", integer, lambda: device),
+        ("getDevice", integer, lambda: _current["device"]),
         ("getDeviceCount", integer, lambda: device + 1),
         ("streamCreateWithPriority", word, create_stream),
         ("streamDestroy", anything, lambda: None),
@@ -50,20 +55,26 @@ def real_cupy(version=None):
     return cupy
 
 
-def stream_of(array):
-    """The stream that the array's block was allocated for."""
+def block_of(array):
 
     class Info(ctypes.Structure):
         _fields_ = (
             ("size", ctypes.c_size_t),
             ("_", ctypes.c_uint64 * 5),
             ("stream", ctypes.c_size_t),
+            ("__", ctypes.c_uint64 * 3),
+            ("backing", ctypes.c_int),
         )
 
     info = Info(ctypes.sizeof(Info))
     describe = blockyard._native.library().blockyard_get_block_info
     assert describe(None, ctypes.c_void_p(array.data.ptr), ctypes.byref(info)) == 0
-    return info.stream
+    return info
+
+
+def stream_of(array):
+    """The stream that the array's block was allocated for."""
+    return block_of(array).stream
 
 
 @isolated(**SIMULATED)
@@ -122,6 +133,99 @@ def test_pinned_memory_is_not_rounded_up_and_fails_as_cupy_expects():
         cupy.cuda.alloc_pinned_memory(32 * MIB)
 
 
+def is_refused(cupy, nbytes):
+    try:
+        cupy.empty(nbytes, "uint8")
+    except cupy.cuda.memory.OutOfMemoryError:
+        return True
+    return False
+
+
+@pytest.mark.parametrize("version", ["14.1.0", "14.2.0"])
+@isolated(**SIMULATED)
+def test_default_pool_counts_cupys_arrays_and_empties_the_cache(version):
+    cupy = simulated_cupy(version=version)
+    pool = cupy.get_default_memory_pool()
+    assert isinstance(pool, cupy.cuda.MemoryPool)
+    cupy.cuda.set_allocator(pool.malloc)  # Programs do this to undo a choice of their own.
+    arrays = [cupy.empty(size, "uint8") for size in (1, 64 * MIB)]
+    assert pool.used_bytes() == 512 + 64 * MIB
+    assert pool.total_bytes() == blockyard.stat("reserved_bytes.all.current", 1)
+    another_librarys = blockyard.Buffer(MIB, "uint8", device=1)
+    assert pool.used_bytes() == 512 + 64 * MIB
+    del arrays, another_librarys
+    assert (pool.used_bytes(), pool.free_bytes()) == (0, pool.total_bytes())
+    assert pool.n_free_blocks() >= 2
+    pool.free_all_blocks()
+    assert (pool.total_bytes(), pool.n_free_blocks()) == (0, 0)
+    assert blockyard.stat("reserved_bytes.all.current", 1) == 0
+
+
+@isolated(**SIMULATED)
+def test_default_pinned_pool_empties_the_pinned_cache():
+    cupy = simulated_cupy()
+    pool = cupy.get_default_pinned_memory_pool()
+    cupy.cuda.alloc_pinned_memory(5 * MIB)
+    assert pool.n_free_blocks() == 1
+    pool.free_all_blocks()
+    assert blockyard.stat("reserved_bytes.all.current", blockyard.HOST) == 0
+
+
+@isolated(BLOCKYARD_CONF="driver:simulated,limit:1GiB")
+def test_set_limit_bounds_one_device_and_never_raises_blockyards_own():
+    cupy = simulated_cupy()
+    pool = cupy.get_default_memory_pool()
+    pool.set_limit(64 * MIB)
+    assert [blockyard.stat("limit_bytes", device) for device in (0, 1)] == [1024 * MIB, 64 * MIB]
+    assert pool.get_limit() == 64 * MIB
+    assert is_refused(cupy, 65 * MIB)
+    for no_tighter in ({"fraction": 1}, {"size": 0}, {}):
+        pool.set_limit(**no_tighter)
+        assert pool.get_limit() == 1024 * MIB
+        assert not is_refused(cupy, 65 * MIB)
+    for bad in ({"fraction": 2}, {"size": -1}, {"size": 1, "fraction": 0.5}):
+        with pytest.raises(ValueError, match="limit"):
+            pool.set_limit(**bad)
+
+
+@isolated(CUPY_GPU_MEMORY_LIMIT=1024, **SIMULATED)
+def test_limit_smaller_than_a_page_allows_what_cupy_would():
+    cupy = simulated_cupy()
+    _live = cupy.empty(512, "uint8")
+    assert (is_refused(cupy, 512), is_refused(cupy, 513)) == (False, True)
+
+
+@isolated(CUPY_GPU_MEMORY_LIMIT="1%", **SIMULATED)
+def test_cupys_limit_is_not_that_of_a_library_that_comes_later():
+    cupy = simulated_cupy()
+    limit = blockyard.memory_info(1)[1] // 100
+    assert is_refused(cupy, limit + 1)
+    assert blockyard.stat("limit_bytes", 1) == limit
+    blockyard._libraries.require("onnxruntime")
+    _large = blockyard.Buffer(2 * limit, "uint8", device=1)
+    assert (is_refused(cupy, limit - 512), is_refused(cupy, limit + 1)) == (False, True)
+
+
+@isolated(CUPY_GPU_MEMORY_LIMIT="lots", **SIMULATED)
+def test_bad_limit_names_its_variable():
+    with pytest.raises(ValueError, match="CUPY_GPU_MEMORY_LIMIT is 'lots'"):
+        simulated_cupy().empty(1)
+
+
+@isolated(**SIMULATED)
+def test_with_several_devices_arrays_are_in_segments_which_the_runtime_can_open():
+    assert block_of(simulated_cupy().empty(MIB)).backing == _SEGMENTS
+
+
+@isolated(BLOCKYARD_CONF="driver:simulated,backing:pages")
+def test_pages_that_the_user_asks_for_are_opened_between_cupys_devices():
+    cupy = simulated_cupy()
+    for _current["device"] in (1, 0):
+        assert block_of(cupy.empty(MIB)).backing == _PAGES
+    enable = blockyard._native.library().blockyard_enable_peer_access
+    assert enable(None, 0, 1) == enable(None, 1, 0) == _PEER_ALREADY_ENABLED
+
+
 @pytest.mark.parametrize("handover", ["", "recorded_streams"])
 def test_blocks_wait_for_all_streams_unless_the_user_says_otherwise(handover):
     code = (
@@ -141,14 +245,30 @@ def test_installing_does_not_start_the_allocator():
 @needs_gpu
 @isolated()
 def test_gpu_results_are_right_and_cupys_pool_is_unused():
-    cupy = real_cupy()
+    import cupy
+
+    replaced = cupy.get_default_memory_pool()
+    real_cupy()
     numbers = np.random.default_rng(0).random(8 * MIB)
     array = cupy.asarray(numbers)
     np.testing.assert_array_equal(cupy.sort(array)[::1000].get(), np.sort(numbers)[::1000])
     assert float(array.sum()) == pytest.approx(numbers.sum())
     assert allocated() >= numbers.nbytes
     assert blockyard.stat("requested_bytes.all.peak", blockyard.HOST) == numbers.nbytes
-    assert cupy.get_default_memory_pool().total_bytes() == 0
+    assert replaced.total_bytes() == 0
+
+
+@needs_gpu
+@isolated(CUPY_GPU_MEMORY_LIMIT=256 * MIB)
+def test_gpu_default_pool_limits_counts_and_empties():
+    cupy = real_cupy()
+    pool = cupy.get_default_memory_pool()
+    array = cupy.ones(200 * MIB, "uint8")
+    assert (pool.used_bytes(), is_refused(cupy, 100 * MIB)) == (200 * MIB, True)
+    assert block_of(array).backing == (_PAGES if blockyard.device_count() == 1 else _SEGMENTS)
+    del array
+    pool.free_all_blocks()
+    assert blockyard.stat("reserved_bytes.all.current") == 0
 
 
 @needs_gpu
