@@ -48,6 +48,13 @@ Event BlockEvent(Event::Kind kind, const BlockInfo& block) {
           .backing = block.backing};
 }
 
+// A device that is not in use has no other pools.
+absl::Status CheckIsBuiltIn(int device, PoolId pool) {
+  if (pool <= kLegacyPool) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      SafeFormat("device %d has no pool %d", device, pool));
+}
+
 // Calls a pool's own `allocate`, and refuses memory that `allocator` has
 // already: an address can belong to only one of its blocks.
 absl::StatusOr<Address> AllocateOutside(const Allocator& allocator, int device,
@@ -119,6 +126,13 @@ absl::StatusOr<Address> Allocator::AllocatePinned(size_t bytes) {
   BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
   return AllocateSlowly(kHostDevice, bytes, {.device = AmbientDevice()},
                         kDefaultPool);
+}
+
+absl::StatusOr<Address> Allocator::AllocatePinned(size_t bytes, void* stream,
+                                                  PoolId pool) {
+  if (pool <= kLegacyPool) return AllocatePinned(bytes);
+  BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
+  return AllocateSlowly(kHostDevice, bytes, {AmbientDevice(), stream}, pool);
 }
 
 Address Allocator::TryAllocateObserved(int device, size_t bytes, void* stream,
@@ -405,7 +419,6 @@ absl::Status Allocator::EndCapture(int device) {
 // Pools and hooks.
 
 absl::StatusOr<PoolId> Allocator::CreatePool(int device, PoolOptions options) {
-  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
   BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
   if (options.allocate && options.deallocate) {
     options.allocate = [this, device, given = options](size_t bytes,
@@ -417,9 +430,24 @@ absl::StatusOr<PoolId> Allocator::CreatePool(int device, PoolOptions options) {
 }
 
 absl::Status Allocator::ReleasePool(int device, PoolId pool) {
-  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
   BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
   return heap->ReleasePool(pool);
+}
+
+absl::Status Allocator::EmptyPool(int device, PoolId pool) {
+  BLOCKYARD_RETURN_IF_ERROR(heaps_->CheckDeviceOrHost(device));
+  Heap* heap = heaps_->Existing(device);
+  return heap != nullptr ? heap->EmptyCache(pool)
+                         : CheckIsBuiltIn(device, pool);
+}
+
+absl::StatusOr<PoolCounters> Allocator::PoolStats(int device, PoolId pool,
+                                                  bool count_blocks) const {
+  BLOCKYARD_RETURN_IF_ERROR(heaps_->CheckDeviceOrHost(device));
+  if (Heap* heap = heaps_->Existing(device))
+    return heap->PoolStats(pool, count_blocks);
+  BLOCKYARD_RETURN_IF_ERROR(CheckIsBuiltIn(device, pool));
+  return PoolCounters();
 }
 
 void Allocator::SetOutOfMemoryCallback(OutOfMemoryCallback callback) {

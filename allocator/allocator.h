@@ -60,6 +60,9 @@ class Allocator {
   inline Address TryAllocate(size_t bytes, StreamRef stream, PoolId pool);
   inline bool TryFree(Address address);
   absl::StatusOr<Address> AllocatePinned(size_t bytes);
+  // If `stream` is capturing, a private `pool` serves that graph.
+  absl::StatusOr<Address> AllocatePinned(size_t bytes, void* stream,
+                                         PoolId pool);
   absl::Status Free(Address address);
   // RecordStream and Free, leaving an event on `stream` if it is foreign.
   absl::Status FreeOnStream(Address address, void* stream);
@@ -104,9 +107,12 @@ class Allocator {
   absl::Status BeginCapture(int device);
   absl::Status EndCapture(int device);
 
-  // Pools; see blockyard.h.
+  // Pools; see blockyard.h. All but Claim take kHostDevice too.
   absl::StatusOr<PoolId> CreatePool(int device, PoolOptions options = {});
   absl::Status ReleasePool(int device, PoolId pool);
+  absl::Status EmptyPool(int device, PoolId pool);
+  absl::StatusOr<PoolCounters> PoolStats(int device, PoolId pool,
+                                         bool count_blocks = true) const;
   absl::Status Claim(Range range, StreamRef stream, PoolId pool);
 
   // Grants or revokes `accessor`'s access to the present and future pages of

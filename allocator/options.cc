@@ -130,6 +130,8 @@ std::string Write(std::optional<double> slack) {
 }
 
 absl::Status Read(absl::string_view text, size_t& bytes) {
+  bytes = SIZE_MAX;
+  if (absl::EqualsIgnoreCase(text, "none")) return absl::OkStatus();
   BLOCKYARD_ASSIGN_OR_RETURN(bytes, ParseSize(text));
   return absl::OkStatus();
 }
@@ -203,7 +205,9 @@ constexpr std::array kOptions = {
     Define<&Options::max_split_size>("max_split_size", kLive),
     Define<&Options::page_size>("page_size", kLive),
     Define<&Options::slack>("slack", kLive),
+    Define<&Options::trim_threshold>("trim_threshold", kLive),
     Define<&Options::reuse_pending>("reuse_pending", kLive),
+    Define<&Options::reuse_in_capture>("reuse_in_capture", kLive),
     Define<&Options::handover>("handover", kLive),
     Define<&Options::record>("record", kFixed),
     Define<&Options::report_live>("report_live", kFixed),

@@ -37,7 +37,9 @@ struct Options {
   size_t page_size = 0;  // 0: chosen by how much memory is in use.
   std::optional<double>
       slack;  // Unset: kDefaultSlack, or more if moves are many.
+  double trim_threshold = 1;  // A share of the limit.
   bool reuse_pending = false;
+  bool reuse_in_capture = false;
   Handover handover = Handover::kRecordedStreams;
   std::string record;
   bool report_live = false;

@@ -27,6 +27,8 @@ struct PoolOptions {
   std::optional<Backing> backing;
   // None of the pool's memory moves or leaves until the pool is released.
   bool locked = false;
+  // Each block is a segment of its own.
+  bool whole_segments = false;
   // Both or neither: the caller's source of segments. `allocate` gives 0 if it
   // cannot. They run outside every lock.
   std::function<absl::StatusOr<Address>(size_t bytes, StreamRef stream)>

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -75,6 +76,13 @@ class PageWatcher {
  public:
   virtual ~PageWatcher() = default;
   virtual void BeforeRelease(int device, PageHandle page) noexcept = 0;
+};
+
+// Where a stream stands in the graph that it is capturing.
+struct CaptureFront {
+  uint64_t id = 0;  // As in CaptureState.
+  // The nodes that the stream's next work will depend on.
+  std::vector<GraphNode> nodes;
 };
 
 // One GPU runtime. Thread-safe. Every call leaves the thread's current device
@@ -200,6 +208,15 @@ class Driver {
     if (id == nullptr) return true;
     const absl::StatusOr<uint64_t> actual = StreamId(stream);
     return actual.ok() && *actual == *id;
+  }
+  // These two show the order within a capture that is under way, and leave it
+  // valid. NodesBefore gives the nodes that `node` depends on directly.
+  virtual absl::StatusOr<CaptureFront> QueryCaptureFront(StreamRef /*stream*/) {
+    return absl::UnimplementedError("the driver does not show graphs");
+  }
+  virtual absl::StatusOr<std::vector<GraphNode>> NodesBefore(
+      int /*device*/, GraphNode /*node*/) {
+    return absl::UnimplementedError("the driver does not show graphs");
   }
   // Sets this thread's capture mode and returns the one before.
   virtual CaptureMode ExchangeCaptureMode(CaptureMode mode) = 0;

@@ -10,6 +10,7 @@ namespace blockyard::internal {
 
 enum class PageHandle : uint64_t {};
 enum class EventHandle : uintptr_t {};
+enum class GraphNode : uintptr_t {};
 enum class CaptureMode : uint8_t { kGlobal, kThreadLocal, kRelaxed };
 
 // A runtime's stream handle. The default streams' handles are the same on

@@ -136,4 +136,32 @@ absl::StatusOr<uint64_t> Counters::Get(std::string_view name) const {
       std::string(name)));
 }
 
+void PoolCounters::ForEach(Visitor visit) const {
+  VisitGauge("reserved_bytes", reserved_bytes, visit);
+  const auto visit_current = [&](std::string_view name, uint64_t value) {
+    if (name.ends_with(".current")) visit(name, value);
+  };
+  VisitGauge("allocation", blocks, visit_current);
+  VisitGauge("requested_bytes", requested_bytes, visit_current);
+  VisitGauge("allocated_bytes", allocated_bytes, visit_current);
+  VisitGauge("active_bytes", active_bytes, visit_current);
+}
+
+absl::StatusOr<uint64_t> PoolCounters::Get(std::string_view name) const {
+  std::optional<uint64_t> found;
+  const auto match = [&](std::string_view candidate, uint64_t value) {
+    if (candidate == name) found = value;
+  };
+  if (IsAboutBlocks(name)) {
+    ForEach(match);
+  } else {
+    VisitGauge("reserved_bytes", reserved_bytes, match);
+  }
+  if (found.has_value()) return *found;
+  return absl::InvalidArgumentError(SafeFormat(
+      "a pool has no stat \"%s\"; names look like \"reserved_bytes.all.peak\" "
+      "or \"allocated_bytes.all.current\"",
+      std::string(name)));
+}
+
 }  // namespace blockyard::internal

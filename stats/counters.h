@@ -103,6 +103,25 @@ struct Counters {
   absl::StatusOr<uint64_t> Get(std::string_view name) const;
 };
 
+// The stats of one pool. Its blocks are counted on request, which keeps that
+// work off the hit path, so only their current levels are known.
+struct PoolCounters {
+  Gauge reserved_bytes;
+  Gauge blocks;
+  Gauge requested_bytes;
+  Gauge allocated_bytes;
+  Gauge active_bytes;
+
+  // Whether the stat `name` needs the blocks to be counted.
+  static bool IsAboutBlocks(std::string_view name) {
+    return !name.starts_with("reserved_bytes.");
+  }
+
+  void ForEach(absl::FunctionRef<void(std::string_view name, uint64_t value)>
+                   visit) const;
+  absl::StatusOr<uint64_t> Get(std::string_view name) const;
+};
+
 }  // namespace blockyard::internal
 
 #endif  // BLOCKYARD_STATS_COUNTERS_H_

@@ -25,13 +25,18 @@ using Horizon = absl::FunctionRef<Tick(Timeline& stream, Tick wanted)>;
 struct Fit {
   // A block that is kept whole serves only requests this close to its size.
   static constexpr size_t kMaxUnsplitWaste = 20 * kMiB;
+  // As in PyTorch, a request below `whole_from` gets such a block only if a new
+  // segment would be no smaller.
+  static constexpr size_t kSegmentRounding = 2 * kMiB;
 
   bool KeepsWhole(const Block& block) const {
     return block.bytes >= whole_from;
   }
   bool Accepts(const Block& block) const {
+    const size_t waste =
+        bytes >= whole_from ? kMaxUnsplitWaste : kSegmentRounding;
     return block.bytes >= bytes &&
-           (!KeepsWhole(block) || block.bytes - bytes < kMaxUnsplitWaste);
+           (!KeepsWhole(block) || block.bytes - bytes < waste);
   }
 
   size_t bytes = 0;

@@ -26,6 +26,7 @@
 #include "allocator/options.h"
 #include "allocator/pools/claim.h"
 #include "allocator/pools/pool.h"
+#include "allocator/reuse/capture_joins.h"
 #include "allocator/reuse/device_wait.h"
 #include "allocator/types.h"
 #include "base/format.h"
@@ -114,6 +115,8 @@ absl::StatusOr<BlockInfo> Heap::Allocate(size_t bytes, StreamRef stream,
   BLOCKYARD_ASSIGN_OR_RETURN(
       const Router::Target target,
       parts_.router.FindTarget(stream, pool, KindOf(rounded)));
+  if (target.graph != nullptr)
+    parts_.joins.Collect(*target.graph, *target.lane->timeline(), stream);
   // Observers hear of new memory before they hear of the block in it.
   const absl::Cleanup flush = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     FlushQuietly();
@@ -169,20 +172,27 @@ void Heap::FlushQuietly() noexcept {
   }
 }
 
-absl::Status Heap::EmptyCache() {
+absl::Status Heap::EmptyCache(std::optional<PoolId> only) {
   const RelaxedCaptureScope relaxed(driver_);
   const ScopedLock lock(lock_);
+  const Pool* pool = nullptr;
+  if (only.has_value()) {
+    BLOCKYARD_ASSIGN_OR_RETURN(pool, parts_.pools.FindAny(*only));
+    if (pool == nullptr || (pool->keeps_memory() && !pool->is_released()))
+      return absl::OkStatus();
+    only = pool->id();
+  }
   // Nothing is unmapped without a device-wide wait, which would ruin a capture.
   BLOCKYARD_ASSIGN_OR_RETURN(const bool capturing,
                              parts_.memory.releases.IsCaptureUnderWay());
   if (capturing) return absl::OkStatus();
   parts_.device_fence.Poll();
   parts_.pending.Collect();
-  parts_.pools.Sweep(parts_.horizons);
+  parts_.pools.Sweep(parts_.horizons, pool);
   absl::Status status;
   const Tick began = parts_.fences.now();
   bool waited = false;
-  if (parts_.pending.WaitWouldHelp() || parts_.pools.WaitWouldHelp()) {
+  if (parts_.pending.WaitWouldHelp(only) || parts_.pools.WaitWouldHelp(pool)) {
     DeviceWait wait(parts_.horizons, parts_.fences, services_.captures,
                     parts_.memory.counters, &waited);
     status = Perform(wait).status();
@@ -196,12 +206,14 @@ absl::Status Heap::EmptyCache() {
     const absl::Cleanup require_wait = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       if (!is_quiet) parts_.memory.releases.RequireDeviceWait();
     };
-    parts_.pools.ReleaseIdle(SIZE_MAX, nullptr);
-    parts_.pools.DropUnusedViews();
+    parts_.pools.Empty(pool);
   }
-  parts_.memory.high_water = {};
+  if (only.value_or(kDefaultPool) == kDefaultPool)
+    parts_.memory.high_water = {};
   status.Update(Flush());
-  if (unlocked_calls_ == 0) pruner_.Prune();
+  if (unlocked_calls_ > 0) return status;
+  // Emptying one pool must not cost a walk over the blocks of all.
+  only.has_value() ? parts_.pools.Prune() : pruner_.Prune();
   return status;
 }
 
@@ -311,21 +323,28 @@ void Heap::FreeCaptured(Block* block) noexcept {
   Timeline* graph = block->capture;
   Timeline& stream = *block->lane->timeline();
   const bool capturing = graph != nullptr && parts_.streams.IsCapturing(*graph);
-  if (capturing && parts_.pools.Of(*block->lane).is_graphs_own()) {
+  if (!capturing) {
+    block->capture = nullptr;
+    parts_.cache.Free(block);
+    FenceWhileAble(&stream);
+    return;
+  }
+  std::optional<CaptureJoins::Nodes> last_uses;
+  if (parts_.options.reuse_in_capture && !block->uses.empty())
+    last_uses = parts_.joins.LastUses(*block, *graph);
+  if (parts_.pools.Of(*block->lane).is_graphs_own()) {
     // Its recorded streams are all in the capture, so the graph stands for
     // them.
     if (!block->uses.empty()) block->uses.assign(1, graph);
     parts_.cache.Free(block, /*graph_only=*/true);
-    return;
-  }
-  block->capture = nullptr;
-  parts_.cache.Free(block);
-  if (capturing) {
+  } else {
+    block->capture = nullptr;
+    parts_.cache.Free(block);
     // The next call outside a capture sets this fence.
     stream.wanted = parts_.fences.now();
-  } else {
-    FenceWhileAble(&stream);
   }
+  if (last_uses.has_value())
+    parts_.joins.Add(block, *graph, *std::move(last_uses));
 }
 
 std::optional<BlockInfo> Heap::InfoOf(const Block* block, Address address) {
@@ -419,14 +438,25 @@ Counters Heap::Stats() {
   return ReadCounters(parts_);
 }
 
+absl::StatusOr<PoolCounters> Heap::PoolStats(PoolId id, bool count_blocks) {
+  const ScopedLock lock(lock_);
+  BLOCKYARD_ASSIGN_OR_RETURN(const Pool* pool, parts_.pools.FindAny(id));
+  if (pool == nullptr) return PoolCounters();
+  PoolCounters counters = count_blocks ? CountBlocks(*pool) : PoolCounters();
+  counters.reserved_bytes = parts_.memory.pool_bytes.at(pool->id());
+  return counters;
+}
+
 void Heap::ResetPeaks() {
   const ScopedLock lock(lock_);
   parts_.memory.counters.ResetPeaks();
+  for (auto& [id, bytes] : parts_.memory.pool_bytes) bytes.ResetPeak();
 }
 
 void Heap::ResetTotals() {
   const ScopedLock lock(lock_);
   parts_.memory.counters.ResetTotals();
+  for (auto& [id, bytes] : parts_.memory.pool_bytes) bytes.ResetTotals();
 }
 
 DeviceSnapshot Heap::TakeSnapshot() {

@@ -122,7 +122,8 @@ class Heap {
   // Whether any of `range` is in a segment or a mapped page.
   bool Maps(Range range);
 
-  absl::Status EmptyCache();
+  // Of the pool `only`, or else of all.
+  absl::Status EmptyCache(std::optional<PoolId> only = std::nullopt);
   void Configure(const Options& options);
   void SetLimit(size_t bytes);
   absl::Status SetPageAccess(int accessor, bool allowed);
@@ -130,6 +131,7 @@ class Heap {
   absl::Status ReleasePool(PoolId id);
 
   Counters Stats();
+  absl::StatusOr<PoolCounters> PoolStats(PoolId id, bool count_blocks);
   void ResetPeaks();
   void ResetTotals();
   DeviceSnapshot TakeSnapshot();

@@ -7,6 +7,7 @@
 #include "allocator/memory/memory_context.h"
 #include "allocator/options.h"
 #include "allocator/pools/pool_table.h"
+#include "allocator/reuse/capture_joins.h"
 #include "allocator/reuse/device_fence.h"
 #include "allocator/reuse/horizons.h"
 #include "allocator/reuse/pending_blocks.h"
@@ -30,6 +31,7 @@ struct HeapParts {
         streams(memory.driver, info, services.known_streams, services.captures,
                 fences),
         pending(memory, fences),
+        joins(memory.driver, streams, pending),
         horizons(device, fences, streams),
         device_fence(memory, fences, streams, horizons, services.captures),
         pools(memory, fences, horizons, options.backing),
@@ -42,6 +44,7 @@ struct HeapParts {
   Fences fences;
   StreamTable streams;
   PendingBlocks pending;
+  CaptureJoins joins;
   Horizons horizons;
   DeviceFence device_fence;
   PoolTable pools;

@@ -36,6 +36,7 @@ class Audit {
   absl::Status CheckArena(const Pool& pool, const Arena& arena) {
     absl::Status status;
     free_blocks_ = 0;
+    const size_t mapped_before = mapped_bytes_;
     arena.source->ForEachSpan(
         [&](const Span& span) { status.Update(CheckSpan(span, arena)); });
     arena.source->ForEachView([&](const View& view) {
@@ -43,6 +44,9 @@ class Audit {
       mappings_ += view.pages.size();
     });
     BLOCKYARD_RETURN_IF_ERROR(status);
+    const Gauge& pool_bytes = parts_.memory.pool_bytes.at(pool.id());
+    BLOCKYARD_REQUIRE(pool_bytes.Read(arena.lanes.idle().kind()).current ==
+                      mapped_bytes_ - mapped_before);
     BLOCKYARD_REQUIRE(pool.id() > kLegacyPool ||
                       pool.state() == Pool::State::kOpen);
 

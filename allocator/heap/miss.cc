@@ -83,21 +83,25 @@ absl::StatusOr<Answer> Miss::Next() {
   // The pool and the options may have changed while the lock was dropped.
   request_.fit.search_budget = short_ ? SIZE_MAX : kFewBlocks;
   request_.may_move = !pool_.keeps_memory();
-  request_.fit.whole_from = pool_.backing() == Backing::kSegments &&
-                                    !pool_.graphs_may_use() &&
-                                    !parts_.memory.is_host()
-                                ? parts_.options.max_split_size
-                                : SIZE_MAX;
+  request_.fit.whole_from = WholeFrom();
   for (const auto step :
        {&Miss::TakeFree, &Miss::FinishEarlierStep, &Miss::FenceSilentStreams,
-        &Miss::TakeFinished, &Miss::ReleaseUnwanted, &Miss::ReusePending,
-        &Miss::MoveOrGrow, &Miss::BorrowWholeBlock, &Miss::ReleaseIdle,
-        &Miss::BorrowAnything, &Miss::WaitForDevices,
+        &Miss::TakeFinished, &Miss::ReleaseUnwanted, &Miss::TrimToThreshold,
+        &Miss::ReusePending, &Miss::MoveOrGrow, &Miss::BorrowWholeBlock,
+        &Miss::ReleaseIdle, &Miss::BorrowAnything, &Miss::WaitForDevices,
         &Miss::WaitForOtherCalls}) {
     Result result = (this->*step)();
     if (!result.ok() || !result->is_nothing()) return result;
   }
   return OutOfMemory(request_);
+}
+
+size_t Miss::WholeFrom() const {
+  if (pool_.has_whole_segments()) return 0;
+  return pool_.backing() == Backing::kSegments && !pool_.graphs_may_use() &&
+                 !parts_.memory.is_host()
+             ? parts_.options.max_split_size
+             : SIZE_MAX;
 }
 
 Miss::Result Miss::TakeFree() {
@@ -190,8 +194,8 @@ bool Miss::IsSweepWorthwhile() const {
 // Before the heap grows, it gives back what no request is likely to want again.
 Miss::Result Miss::ReleaseUnwanted() {
   if (std::exchange(trimmed_, true)) return Answer();
-  must_flush_ =
-      parts_.memory.is_host() ? TrimPinnedCache() : parts_.pools.ReleaseEnded();
+  must_flush_ = parts_.pools.ReleaseEnded() ||
+                (parts_.memory.is_host() && TrimPinnedCache());
   return must_flush_ ? Answer::StartOver() : Answer();
 }
 
@@ -211,6 +215,35 @@ bool Miss::TrimPinnedCache() {
   const size_t released = parts_.pools.ReleaseIdle(excess, nullptr);
   if (released >= excess) request_.spare_bytes = spare;
   return released > 0;
+}
+
+// With the option `trim_threshold`, a heap that is near its limit gives back
+// what it is not using before it takes more, so that other processes have room.
+Miss::Result Miss::TrimToThreshold() {
+  const double share = parts_.options.trim_threshold;
+  const size_t limit = parts_.memory.budget.limit();
+  if (share == 1 || limit == SIZE_MAX || parts_.memory.is_host() ||
+      capturing_ || at_threshold_)
+    return Answer();
+  const size_t excess =
+      Excess(parts_.memory.counters.reserved_bytes.current(),
+             static_cast<size_t>(share * static_cast<double>(limit)));
+  if (excess == 0) return Answer();
+  if (!std::exchange(waited_to_trim_, true) &&
+      parts_.pools.HasBusyMemoryToRelease(ArenaToKeep())) {
+    LookAgain();
+    return Answer::Do(std::make_unique<DeviceWait>(
+        parts_.horizons, parts_.fences, services_.captures,
+        parts_.memory.counters));
+  }
+  at_threshold_ = true;
+  must_flush_ = parts_.pools.ReleaseIdle(excess, ArenaToKeep()) > 0;
+  return Answer::StartOver();
+}
+
+// Its own idle pages already count towards the request.
+const Arena* Miss::ArenaToKeep() const {
+  return pool_.backing() == Backing::kPages ? &arena_ : nullptr;
 }
 
 // With the option `reuse_pending`, busy blocks are taken before the heap grows.
@@ -244,12 +277,10 @@ Miss::Result Miss::ReleaseIdle() {
   Timeline& timeline = *request_.lane.timeline();
   if (timeline.kind == Timeline::Kind::kForeign)
     parts_.fences.FenceNow(timeline);
-  // The arena's own idle pages already count towards the request.
-  const Arena* except = pool_.backing() == Backing::kPages ? &arena_ : nullptr;
   const size_t wanted =
       parts_.memory.budget.Overdraft() + Excess(request_.needed_bytes, Room());
   released_all_ =
-      parts_.pools.ReleaseIdle(std::max<size_t>(wanted, 1), except) == 0;
+      parts_.pools.ReleaseIdle(std::max<size_t>(wanted, 1), ArenaToKeep()) == 0;
   must_flush_ = true;
   LookAgain();
   return Answer::StartOver();

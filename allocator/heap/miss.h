@@ -44,6 +44,7 @@ class Miss {
   Result FenceSilentStreams();
   Result TakeFinished();
   Result ReleaseUnwanted();
+  Result TrimToThreshold();
   Result ReusePending();
   Result MoveOrGrow();
   Result BorrowWholeBlock();
@@ -56,6 +57,9 @@ class Miss {
     return LaneSet::TakeFit(request_.lane, request_.fit);
   }
   bool IsHopeless() const;
+  size_t WholeFrom() const;
+  // The arena whose idle memory is better moved than released; or null.
+  const Arena* ArenaToKeep() const;
   bool TrimPinnedCache();
   bool IsSweepWorthwhile() const;
   Result Borrow(Wanted wanted);
@@ -81,6 +85,8 @@ class Miss {
   bool short_ = false;         // There has been no room to grow.
   bool must_flush_ = false;    // A step has made scrap, and needs the room.
   bool released_all_ = false;  // No idle memory was left to release.
+  bool waited_to_trim_ = false;
+  bool at_threshold_ = false;  // It has trimmed as far as it can.
   int device_waits_ = 0;
   bool last_wait_completed_ = true;
   std::optional<std::chrono::steady_clock::time_point> patient_until_;

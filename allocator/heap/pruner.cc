@@ -22,6 +22,7 @@ constexpr size_t kMaxBystanders = 256;
 void Pruner::Prune() {
   CatchUp();
   parts_.cache.routes().Clear();
+  parts_.joins.Clear();
   parts_.pools.Prune();
   std::unordered_set<const Timeline*> used = TimelinesInUse();
   if (parts_.horizons.waits_for_all_streams()) {

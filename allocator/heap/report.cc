@@ -113,6 +113,27 @@ Counters ReadCounters(const HeapParts& parts) {
   return counters;
 }
 
+PoolCounters CountBlocks(const Pool& pool) {
+  PoolCounters counters;
+  for (const SizeKind kind : kSizeKinds) {
+    pool.arena(kind).source->ForEachSpan([&](const Span& span) {
+      for (const Block* at = span.first; at != nullptr; at = at->right) {
+        // A stitched block is counted at its first part.
+        const bool heads =
+            at->state == Block::State::kLent && at->lent_to->next_part == at;
+        const Block& block = heads ? *at->lent_to : *at;
+        if (block.is_live() || block.state == Block::State::kPending)
+          counters.active_bytes.Add(kind, block.bytes);
+        if (!block.is_live()) continue;
+        counters.blocks.Add(kind, 1);
+        counters.requested_bytes.Add(kind, block.requested_bytes);
+        counters.allocated_bytes.Add(kind, block.bytes);
+      }
+    });
+  }
+  return counters;
+}
+
 DeviceSnapshot ReadSnapshot(const HeapParts& parts) {
   DeviceSnapshot snapshot = {.device = parts.memory.device,
                              .counters = ReadCounters(parts)};

@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "allocator/heap/heap_parts.h"
+#include "allocator/pools/pool.h"
 #include "stats/counters.h"
 #include "stats/out_of_memory.h"
 #include "stats/snapshot.h"
@@ -13,6 +14,8 @@ namespace blockyard::internal {
 // What a heap says about itself. These require its lock.
 
 Counters ReadCounters(const HeapParts& parts);
+// Fills in all but the reserved bytes.
+PoolCounters CountBlocks(const Pool& pool);
 DeviceSnapshot ReadSnapshot(const HeapParts& parts);
 // Fills in all but what only the driver knows.
 Shortage ReadShortage(const HeapParts& parts, size_t requested_bytes);

@@ -2,6 +2,7 @@
 
 #include <cassert>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
 #include "allocator/heap/route_table.h"
@@ -21,6 +22,9 @@ absl::StatusOr<Router::Target> Router::FindTarget(StreamRef stream, PoolId id,
   if (!memory_.is_host()) {
     BLOCKYARD_ASSIGN_OR_RETURN(
         identity, streams_.Identify(stream, /*device_is_right=*/true));
+  } else if (id > kLegacyPool) {
+    BLOCKYARD_RETURN_IF_ERROR(NoteAnyCapture(stream, *pool));
+    return Target{pool, &pool->arena(kind).lanes.For(host_timeline_)};
   }
   Timeline& timeline = *identity.timeline;
   if (identity.graph != nullptr) {
@@ -28,7 +32,7 @@ absl::StatusOr<Router::Target> Router::FindTarget(StreamRef stream, PoolId id,
     if (id <= kLegacyPool)
       pool = &pools_.ForGraph(*identity.graph, pool->backing());
     pool->NoteCapture(*identity.graph);
-  } else if (!timeline.is_anonymous()) {
+  } else if (!timeline.is_anonymous() && !pool->has_whole_segments()) {
     routes_.Set({.stream = RouteKey(stream.handle),
                  .pool = id,
                  .lanes = {&pool->arena(kSmall).lanes.For(timeline),
@@ -37,6 +41,16 @@ absl::StatusOr<Router::Target> Router::FindTarget(StreamRef stream, PoolId id,
                  .trusted = streams_.IsTrusted(timeline)});
   }
   return Target{pool, &pool->arena(kind).lanes.For(timeline), identity.graph};
+}
+
+absl::Status Router::NoteAnyCapture(StreamRef stream, Pool& pinned) {
+  // The legacy stream cannot capture, and to ask might start its device.
+  if (stream.is_legacy()) return absl::OkStatus();
+  BLOCKYARD_ASSIGN_OR_RETURN(
+      const StreamTable::Identity identity,
+      streams_.Identify(stream, /*device_is_right=*/false));
+  if (identity.graph != nullptr) pinned.NoteCapture(*identity.graph);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<Timeline*> Router::Record(Block& block, StreamRef stream) {
@@ -53,8 +67,9 @@ absl::StatusOr<Timeline*> Router::Record(Block& block, StreamRef stream) {
   if (identity.graph != nullptr) {
     hazard_.NoteCapture();
     // A pool outlives only the graphs that it serves. Any other holds the
-    // block.
-    if (!pools_.Of(*block.lane).Serves(*identity.graph))
+    // block. So does every graph a pinned block, which its next owner would
+    // write to at once, and not in the graph's order.
+    if (memory_.is_host() || !pools_.Of(*block.lane).Serves(*identity.graph))
       block.AddUse(identity.graph);
     return nullptr;
   }

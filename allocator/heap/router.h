@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_ALLOCATOR_HEAP_ROUTER_H_
 #define BLOCKYARD_ALLOCATOR_HEAP_ROUTER_H_
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane.h"
@@ -40,6 +41,9 @@ class Router {
   absl::StatusOr<Timeline*> Record(Block& block, StreamRef stream);
 
  private:
+  // Has a pool of pinned memory serve the graph that `stream` is capturing.
+  absl::Status NoteAnyCapture(StreamRef stream, Pool& pinned);
+
   const MemoryContext& memory_;
   StreamTable& streams_;
   PoolTable& pools_;

@@ -39,7 +39,14 @@ class Budget {
   size_t limit() const { return limit_; }
   void set_limit(size_t bytes) { limit_ = bytes; }
   // The most that the heap can ever hold.
-  size_t capacity() const { return std::min(limit_, total_bytes_); }
+  size_t capacity() const {
+    return std::min(limit_, total_bytes_ + callers_bytes_);
+  }
+  // Segments from a caller's own function count against the limit, but not
+  // against the device: the caller may take their memory away and keep the
+  // addresses, as inference engines do while they sleep.
+  void AddCallersBytes(size_t bytes) { callers_bytes_ += bytes; }
+  void RemoveCallersBytes(size_t bytes) { callers_bytes_ -= bytes; }
   size_t promised_bytes() const { return promised_bytes_; }
 
   size_t Room() const {
@@ -65,6 +72,7 @@ class Budget {
   const Gauge& reserved_bytes_;
   size_t limit_ = SIZE_MAX;
   size_t promised_bytes_ = 0;
+  size_t callers_bytes_ = 0;
   size_t seen_bytes_ = SIZE_MAX;
 };
 

@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_ALLOCATOR_MEMORY_MEMORY_CONTEXT_H_
 #define BLOCKYARD_ALLOCATOR_MEMORY_MEMORY_CONTEXT_H_
 
+#include <map>
 #include <memory>
 #include <utility>
 
@@ -44,6 +45,9 @@ struct MemoryContext {
 
   bool is_host() const { return device == kHostDevice; }
 
+  // The reserved bytes of the pool that `lane` belongs to.
+  Gauge& PoolBytes(const Lane& lane) { return pool_bytes.at(lane.pool()); }
+
   // An event about `range`, which is memory of the same arena as `lane`.
   Event MemoryEvent(Event::Kind kind, Range range, const Lane& lane) const {
     return {.kind = kind,
@@ -65,6 +69,8 @@ struct MemoryContext {
   ReleaseQueue releases;
   PageAccess access;
   const std::shared_ptr<SegmentSupplier> supplier;  // The driver's.
+  // Each pool has an entry for as long as it exists. Scrap does not count.
+  std::map<PoolId, Gauge> pool_bytes;
 };
 
 }  // namespace blockyard::internal

@@ -101,6 +101,7 @@ absl::Status PageTable::Fill(Block* block, const Scrap& made) {
   counters.segments.Add(idle_.kind(), made.pages.size());
   counters.device_allocations += made.pages.size();
   counters.mappings += made.pages.size();
+  context_.PoolBytes(idle_).Add(idle_.kind(), block->bytes);
   mapped_bytes_ += block->bytes;
   if (region.aside) side_bytes_ += block->bytes;
   RemoveUnmapped(block);
@@ -182,6 +183,7 @@ void PageTable::Release(Block* block, Range range) {
   // Two pointers fit in a std::function, so this does not allocate.
   scrap.on_gone = [this, leaving] { Reopen(leaving); };
   AddUnmapped(leaving);
+  context_.PoolBytes(idle_).Remove(idle_.kind(), range.bytes);
   mapped_bytes_ -= range.bytes;
   if (IsAside(*leaving)) side_bytes_ -= range.bytes;
   context_.addresses.Exclude(range);

@@ -104,6 +104,9 @@ absl::StatusOr<Block*> SegmentSource::Add(Range range, const Request& request) {
              .rank = next_rank_--,
              .first = context_.blocks.New(range, &segment)};
   context_.counters.reserved_bytes.Add(kind, range.bytes);
+  context_.PoolBytes(request.lane).Add(kind, range.bytes);
+  if (supplier_->runs_callers_code())
+    context_.budget.AddCallersBytes(range.bytes);
   context_.counters.segments.Add(kind, 1);
   ++context_.counters.device_allocations;
   return AdmitNewMemory(segment.first, request, context_.notifier,
@@ -121,6 +124,9 @@ size_t SegmentSource::ReleaseIdle(size_t bytes) {
     const Range range = block->range();
     if (range != block->span->range) continue;
     context_.releases.Add(ScrapFor(range));
+    context_.PoolBytes(lanes_.idle()).Remove(lanes_.idle().kind(), range.bytes);
+    if (supplier_->runs_callers_code())
+      context_.budget.RemoveCallersBytes(range.bytes);
     context_.addresses.Exclude(range);
     context_.blocks.Delete(lanes_.idle().TakeWhole(block));
     segments_.erase(range.begin);

@@ -17,9 +17,11 @@ namespace blockyard::internal {
 
 Pool::Pool(MemoryContext& memory, PoolId id, Backing backing,
            const PoolOptions& options, bool is_graphs_own)
-    : small_{.lanes = LaneSet(id, kSmall, backing, memory.blocks)},
+    : memory_(memory),
+      small_{.lanes = LaneSet(id, kSmall, backing, memory.blocks)},
       large_{.lanes = LaneSet(id, kLarge, backing, memory.blocks)},
       was_locked_(options.locked),
+      has_whole_segments_(options.whole_segments),
       is_graphs_own_(is_graphs_own),
       has_graph_lifetimes_(memory.info.has_graph_lifetimes),
       state_(options.locked ? State::kLocked : State::kOpen) {
@@ -34,6 +36,7 @@ Pool::Pool(MemoryContext& memory, PoolId id, Backing backing,
           std::make_unique<SegmentSource>(memory, arena->lanes, supplier);
     }
   }
+  memory.pool_bytes.try_emplace(id);
 }
 
 void Pool::NoteCapture(Timeline& graph) {

@@ -38,10 +38,14 @@ class Pool {
   // graph.
   Pool(MemoryContext& memory, PoolId id, Backing backing,
        const PoolOptions& options, bool is_graphs_own = false);
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool() { memory_.pool_bytes.erase(id()); }
 
   PoolId id() const { return small_.lanes.idle().pool(); }
   Backing backing() const { return small_.lanes.idle().backing(); }
   bool was_locked() const { return was_locked_; }
+  bool has_whole_segments() const { return has_whole_segments_; }
   bool is_graphs_own() const { return is_graphs_own_; }
   // The graphs that it has served, and that are not known to be destroyed.
   const std::vector<Timeline*>& graphs() const { return graphs_; }
@@ -80,9 +84,11 @@ class Pool {
   void Update(Tick waited_at);
 
  private:
+  MemoryContext& memory_;
   Arena small_;
   Arena large_;
   const bool was_locked_;
+  const bool has_whole_segments_;
   const bool is_graphs_own_;
   const bool has_graph_lifetimes_;
   std::vector<Timeline*> graphs_;

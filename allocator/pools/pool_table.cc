@@ -38,16 +38,20 @@ PoolTable::PoolTable(MemoryContext& memory, Fences& fences,
 }
 
 absl::StatusOr<Pool*> PoolTable::Find(PoolId id) {
-  if (id == kLegacyPool && legacy_is_default_) id = kDefaultPool;
-  const auto found = pools_.find(id);
-  if (found != pools_.end() && !found->second->is_released())
-    return found->second.get();
+  BLOCKYARD_ASSIGN_OR_RETURN(Pool * pool, FindAny(id));
+  if (pool != nullptr && !pool->is_released()) return pool;
   if (id == kLegacyPool) return &Add(id, Backing::kSegments, {});
   return absl::InvalidArgumentError(
-      id <= last_id_
-          ? SafeFormat("pool %d of device %d has been released", id,
-                       memory_.device)
-          : SafeFormat("device %d has no pool %d", memory_.device, id));
+      SafeFormat("pool %d of device %d has been released", id, memory_.device));
+}
+
+absl::StatusOr<Pool*> PoolTable::FindAny(PoolId id) const {
+  if (id == kLegacyPool && legacy_is_default_) id = kDefaultPool;
+  const auto found = pools_.find(id);
+  if (found != pools_.end()) return found->second.get();
+  if (id <= last_id_) return nullptr;
+  return absl::InvalidArgumentError(
+      SafeFormat("device %d has no pool %d", memory_.device, id));
 }
 
 Pool& PoolTable::ForGraph(const Timeline& graph, Backing backing) {
@@ -65,11 +69,18 @@ absl::StatusOr<PoolId> PoolTable::Create(const PoolOptions& options) {
     return absl::InvalidArgumentError(
         "a pool needs both `allocate` and `deallocate`, or neither");
   }
-  if (options.allocate && options.backing == Backing::kPages) {
+  const bool needs_segments =
+      options.allocate || options.whole_segments || memory_.is_host();
+  if (needs_segments && options.backing == Backing::kPages) {
     return absl::InvalidArgumentError(
-        "a pool with its own `allocate` holds segments, not pages");
+        "a pool with its own `allocate`, with `whole_segments` or of pinned "
+        "memory holds segments, not pages");
   }
-  const Backing backing = options.allocate
+  if (options.allocate && memory_.is_host()) {
+    return absl::InvalidArgumentError(
+        "a pool of pinned memory cannot have its own `allocate`");
+  }
+  const Backing backing = needs_segments
                               ? Backing::kSegments
                               : Supported(options.backing.value_or(
                                     pools_.at(kDefaultPool)->backing()));
@@ -145,22 +156,44 @@ bool PoolTable::ReleaseEnded() {
   return total > 0;
 }
 
-void PoolTable::Sweep(Horizon horizon) {
-  ForEachArena([&](Pool& pool, Arena& arena) {
+bool PoolTable::HasBusyMemoryToRelease(const Arena* except) const {
+  bool found = false;
+  ForEach([&](const Pool& pool) {
+    const Arena& arena = pool.arena(kLarge);
+    if (pool.keeps_memory() || &arena == except) return;
+    for (const Lane* lane : arena.lanes.stocked()) {
+      lane->lists().ForEach(0, [&](const Block* block) {
+        const bool may_leave = pool.backing() == Backing::kPages ||
+                               block->range() == block->span->range;
+        found = found || (may_leave && horizons_.WaitWouldHelp(*block));
+      });
+    }
+  });
+  return found;
+}
+
+void PoolTable::Sweep(Horizon horizon, const Pool* only) {
+  const auto sweep = [&](Pool& pool, Arena& arena) {
     pool.Update(horizons_.waited_at());
     if (!pool.graphs_may_use()) arena.lanes.Sweep(nullptr, horizon);
-  });
+  };
+  ForEachArena(sweep, only);
 }
 
-void PoolTable::DropUnusedViews() {
-  ForEachArena([this](const Pool& pool, Arena& arena) {
-    if (!pool.keeps_memory()) arena.source->DropUnusedViews(horizons_);
-  });
+void PoolTable::Empty(const Pool* only) {
+  const auto empty = [this](Pool& pool, Arena& arena) {
+    pool.Update(horizons_.waited_at());
+    if (pool.keeps_memory() || arena.source->empty()) return;
+    arena.lanes.Sweep(nullptr, horizons_);
+    arena.source->ReleaseIdle(SIZE_MAX);
+    arena.source->DropUnusedViews(horizons_);
+  };
+  ForEachArena(empty, only);
 }
 
-bool PoolTable::WaitWouldHelp() {
+bool PoolTable::WaitWouldHelp(const Pool* only) {
   bool helps = false;
-  ForEachArena([&](Pool& pool, const Arena& arena) {
+  const auto ask = [&](Pool& pool, const Arena& arena) {
     pool.Update(horizons_.waited_at());
     helps = helps || pool.state() == Pool::State::kDraining;
     if (helps || pool.graphs_may_use()) return;
@@ -169,7 +202,8 @@ bool PoolTable::WaitWouldHelp() {
         helps = helps || horizons_.WaitWouldHelp(*block);
       });
     }
-  });
+  };
+  ForEachArena(ask, only);
   return helps;
 }
 
@@ -177,9 +211,10 @@ void PoolTable::ForEach(absl::FunctionRef<void(Pool&)> visit) const {
   for (const auto& [id, pool] : pools_) visit(*pool);
 }
 
-void PoolTable::ForEachArena(
-    absl::FunctionRef<void(Pool&, Arena&)> visit) const {
+void PoolTable::ForEachArena(absl::FunctionRef<void(Pool&, Arena&)> visit,
+                             const Pool* only) const {
   for (const auto& [id, pool] : pools_) {
+    if (only != nullptr && pool.get() != only) continue;
     for (const SizeKind kind : kSizeKinds) visit(*pool, pool->arena(kind));
   }
 }

@@ -30,6 +30,9 @@ class PoolTable {
 
   // A pool that takes requests.
   absl::StatusOr<Pool*> Find(PoolId id);
+  // Any pool, released or not. Null if it has gone, or is a built-in one that
+  // has not been needed yet.
+  absl::StatusOr<Pool*> FindAny(PoolId id) const;
   Pool& Of(const Lane& lane) const { return *pools_.at(lane.pool()); }
   Arena& ArenaOf(const Lane& lane) const { return Of(lane).arena(lane.kind()); }
   // The pool that serves a capture for which the caller has named none.
@@ -49,18 +52,24 @@ class PoolTable {
   // Likewise for all that is idle in pools that have ended. Returns whether
   // there was any.
   bool ReleaseEnded();
-  // Makes idle whatever the streams have finished with. The thread must be in
-  // relaxed capture mode.
-  void Sweep(Horizon horizon);
-  // Makes scrap of the views that no work uses any more. The thread must be in
-  // relaxed capture mode.
-  void DropUnusedViews();
-  // Whether a device-wide wait would make any more of their memory idle.
-  bool WaitWouldHelp();
+  // Whether a device-wide wait might let ReleaseIdle release large blocks.
+  bool HasBusyMemoryToRelease(const Arena* except) const;
+
+  // These three act on the pool `only`, or if that is null on all. The thread
+  // must be in relaxed capture mode.
+
+  // Makes idle whatever the streams have finished with.
+  void Sweep(Horizon horizon, const Pool* only = nullptr);
+  // Makes scrap of all idle memory that may leave, and of the views that no
+  // work uses any more.
+  void Empty(const Pool* only = nullptr);
+  // Whether a device-wide wait would make any more memory idle.
+  bool WaitWouldHelp(const Pool* only = nullptr);
 
   // These two visit the pools in the order of their ids.
   void ForEach(absl::FunctionRef<void(Pool&)> visit) const;
-  void ForEachArena(absl::FunctionRef<void(Pool&, Arena&)> visit) const;
+  void ForEachArena(absl::FunctionRef<void(Pool&, Arena&)> visit,
+                    const Pool* only = nullptr) const;
 
  private:
   // Pages become segments on a device without virtual memory.

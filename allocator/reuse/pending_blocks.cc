@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <optional>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -12,6 +13,7 @@
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane.h"
 #include "allocator/reuse/return_block.h"
+#include "base/ids.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {
@@ -72,6 +74,13 @@ void PendingBlocks::Remove(Block* block, Lane& lane) {
   Settle(block, lane, fences_.NextTick());
 }
 
+void PendingBlocks::ReturnInCapture(Block* block) {
+  assert(block->state == Block::State::kPending);
+  Enqueue();
+  Dequeue(block);
+  Settle(block, *block->lane, TickAfterUses(*block));
+}
+
 void PendingBlocks::ForEach(absl::FunctionRef<void(Block*)> visit) {
   Enqueue();
   for (const auto& [timeline, queue] : queues_) {
@@ -79,12 +88,16 @@ void PendingBlocks::ForEach(absl::FunctionRef<void(Block*)> visit) {
   }
 }
 
-bool PendingBlocks::WaitWouldHelp() {
+bool PendingBlocks::WaitWouldHelp(std::optional<PoolId> pool) {
   Enqueue();
-  return std::ranges::any_of(queues_, [](const auto& item) {
+  const auto is_in_pool = [pool](const Block* block) {
+    return !pool.has_value() || block->lane->pool() == *pool;
+  };
+  return std::ranges::any_of(queues_, [&](const auto& item) {
     const auto& [use, queue] = item;
     return use->kind != Timeline::Kind::kGraph && !queue.empty() &&
-           use->completed < queue.back()->freed_at;
+           use->completed < queue.back()->freed_at &&
+           std::ranges::any_of(queue, is_in_pool);
   });
 }
 

@@ -2,12 +2,14 @@
 #define BLOCKYARD_ALLOCATOR_REUSE_PENDING_BLOCKS_H_
 
 #include <deque>
+#include <optional>
 #include <unordered_map>
 
 #include "absl/functional/function_ref.h"
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane.h"
 #include "allocator/memory/memory_context.h"
+#include "base/ids.h"
 #include "stream/fences.h"
 #include "stream/timeline.h"
 
@@ -29,11 +31,15 @@ class PendingBlocks {
   // Ends the wait of `block` early, and gives it to `lane`. The caller has
   // ordered that lane's stream after the block's uses.
   void Remove(Block* block, Lane& lane);
+  // Gives `block` to its own lane, as if its uses had finished. Its graph must
+  // order that lane's stream after them.
+  void ReturnInCapture(Block* block);
 
   // Visits each block once for each use that it still waits for.
   void ForEach(absl::FunctionRef<void(Block*)> visit);
-  // Whether any block waits for work that a device-wide wait would see end.
-  bool WaitWouldHelp();
+  // Whether any block, of `pool` if one is given, waits for work that a
+  // device-wide wait would see end.
+  bool WaitWouldHelp(std::optional<PoolId> pool = std::nullopt);
   // Deletes the empty queues, as their timelines may be deleted.
   void Prune();
 

@@ -118,6 +118,14 @@ int blockyard_host_malloc(blockyard_allocator* allocator, void** ptr,
   });
 }
 
+int blockyard_pool_host_malloc(blockyard_allocator* allocator, void** ptr,
+                               size_t bytes, void* stream,
+                               blockyard_pool pool) {
+  return AllocateInto(allocator, ptr, [&](Allocator& from) {
+    return from.AllocatePinned(bytes, stream, pool);
+  });
+}
+
 [[gnu::flatten]] int blockyard_allocator_free(blockyard_allocator* allocator,
                                               void* ptr) {
   return Guard([&]() -> int {

@@ -20,7 +20,8 @@ absl::StatusOr<PoolOptions> ToPoolOptions(const blockyard_pool_options* given) {
   if (given == nullptr) return PoolOptions();
   BLOCKYARD_RETURN_IF_ERROR(CheckStruct(given, "options"));
   const blockyard_pool_options from = ReadStruct(*given);
-  PoolOptions options = {.locked = from.locked != 0};
+  PoolOptions options = {.locked = from.locked != 0,
+                         .whole_segments = from.whole_segments != 0};
   for (const Backing backing : {Backing::kPages, Backing::kSegments}) {
     if (from.backing == ToConstant(backing)) options.backing = backing;
   }
@@ -62,6 +63,13 @@ int blockyard_pool_release(blockyard_allocator* allocator, int device,
                            blockyard_pool pool) {
   return WithInstance(allocator, [&](Instance& instance) {
     return instance.allocator.ReleasePool(device, pool);
+  });
+}
+
+int blockyard_pool_empty_cache(blockyard_allocator* allocator, int device,
+                               blockyard_pool pool) {
+  return WithInstance(allocator, [&](Instance& instance) {
+    return instance.allocator.EmptyPool(device, pool);
   });
 }
 

@@ -93,6 +93,37 @@ int blockyard_visit_stats(blockyard_allocator* allocator, int device,
   });
 }
 
+int blockyard_pool_stat(blockyard_allocator* allocator, int device,
+                        blockyard_pool pool, const char* name,
+                        uint64_t* value) {
+  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
+    if (name == nullptr) return NullArgument("name");
+    if (value == nullptr) return NullArgument("value");
+    BLOCKYARD_ASSIGN_OR_RETURN(
+        const PoolCounters counters,
+        instance.allocator.PoolStats(device, pool,
+                                     PoolCounters::IsAboutBlocks(name)));
+    BLOCKYARD_ASSIGN_OR_RETURN(*value, counters.Get(name));
+    return absl::OkStatus();
+  });
+}
+
+int blockyard_pool_visit_stats(blockyard_allocator* allocator, int device,
+                               blockyard_pool pool,
+                               void (*visit)(void* context, const char* name,
+                                             uint64_t value),
+                               void* context) {
+  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
+    if (visit == nullptr) return NullArgument("visit");
+    BLOCKYARD_ASSIGN_OR_RETURN(const PoolCounters counters,
+                               instance.allocator.PoolStats(device, pool));
+    counters.ForEach([&](std::string_view name, uint64_t value) {
+      visit(context, std::string(name).c_str(), value);
+    });
+    return absl::OkStatus();
+  });
+}
+
 int blockyard_reset_peaks(blockyard_allocator* allocator, int device) {
   return WithInstance(allocator, [&](Instance& instance) {
     absl::Status status = instance.allocator.ResetPeaks(device);

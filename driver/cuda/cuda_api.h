@@ -16,9 +16,15 @@ namespace blockyard::internal {
 struct CudaApi {
   template <typename Pointer>
   using Fn = LibraryFunction<Pointer>;
-  // The build's headers may be older than these two.
+  // The build's headers may be older than these.
   using StreamGetGreenCtx = CUresult (*)(CUstream, void**);
   using CtxRecordEvent = CUresult (*)(CUcontext, CUevent);
+  using StreamGetCaptureEdges = CUresult (*)(CUstream, CUstreamCaptureStatus*,
+                                             cuuint64_t*, CUgraph*,
+                                             const CUgraphNode**, const void**,
+                                             size_t*);
+  using GraphNodeGetEdges = CUresult (*)(CUgraphNode, CUgraphNode*, void*,
+                                         size_t*);
 
   SharedLibrary library;
 
@@ -85,6 +91,9 @@ struct CudaApi {
 
   Fn<PFN_cuStreamIsCapturing_v10000> stream_is_capturing{library, "cuStreamIsCapturing"};
   Fn<PFN_cuStreamGetCaptureInfo_v11030> stream_get_capture_info{library, "cuStreamGetCaptureInfo_v2"};
+  // Their earlier revisions fail on a graph with special edges, as of programmatic launches.
+  Fn<StreamGetCaptureEdges> stream_get_capture_edges = Fn<StreamGetCaptureEdges>::Optional(library, "cuStreamGetCaptureInfo_v3");
+  Fn<GraphNodeGetEdges> graph_node_get_edges = Fn<GraphNodeGetEdges>::Optional(library, "cuGraphNodeGetDependencies_v2");
   Fn<PFN_cuThreadExchangeStreamCaptureMode_v10010> exchange_capture_mode{library, "cuThreadExchangeStreamCaptureMode"};
   Fn<PFN_cuUserObjectCreate_v11030> user_object_create{library, "cuUserObjectCreate"};
   Fn<PFN_cuUserObjectRelease_v11030> user_object_release{library, "cuUserObjectRelease"};

@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -9,8 +10,10 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -28,6 +31,13 @@ void RunAndDelete(void* function) {
   const std::unique_ptr<std::function<void()>> owned(
       static_cast<std::function<void()>*>(function));
   if (*owned) (*owned)();
+}
+
+std::vector<GraphNode> FromCuda(std::span<const CUgraphNode> handles) {
+  std::vector<GraphNode> nodes;
+  for (CUgraphNode handle : handles)
+    nodes.push_back(GraphNode{ToAddress(handle)});
+  return nodes;
 }
 
 class CudaDriver final : public Driver {
@@ -301,6 +311,39 @@ class CudaDriver final : public Driver {
     }
     BLOCKYARD_ASSIGN_OR_RETURN(const Capture capture, ValidCapture(stream));
     return CaptureState{CaptureState::Kind::kCapturing, capture.id};
+  }
+
+  absl::StatusOr<CaptureFront> QueryCaptureFront(StreamRef stream) override {
+    if (!api().stream_get_capture_edges)
+      return Driver::QueryCaptureFront(stream);
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    cuuint64_t id = 0;
+    const CUgraphNode* nodes = nullptr;
+    const void* edges = nullptr;
+    size_t count = 0;
+    BLOCKYARD_RETURN_IF_ERROR(cuda_.Call(
+        stream.device, api().stream_get_capture_edges, ToCuda(stream), &status,
+        &id, nullptr, &nodes, &edges, &count));
+    if (status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return CaptureFront();
+    return CaptureFront{id, FromCuda({nodes, count})};
+  }
+
+  absl::StatusOr<std::vector<GraphNode>> NodesBefore(int device,
+                                                     GraphNode node) override {
+    if (!api().graph_node_get_edges) return Driver::NodesBefore(device, node);
+    auto* const handle =
+        static_cast<CUgraphNode>(ToPointer(static_cast<Address>(node)));
+    size_t count = 0;
+    BLOCKYARD_RETURN_IF_ERROR(cuda_.Call(device, api().graph_node_get_edges,
+                                         handle, nullptr, nullptr, &count));
+    if (count == 0) return std::vector<GraphNode>();
+    std::vector<CUgraphNode> nodes(count);
+    std::vector<uint64_t> edges(count);  // Each a CUgraphEdgeData.
+    BLOCKYARD_RETURN_IF_ERROR(cuda_.Call(device, api().graph_node_get_edges,
+                                         handle, nodes.data(), edges.data(),
+                                         &count));
+    nodes.resize(std::min(count, nodes.size()));
+    return FromCuda(nodes);
   }
 
   // Sets no context unless the driver turns out to need one.

@@ -10,6 +10,9 @@
 namespace blockyard::internal::simulated {
 namespace {
 
+// A GraphNode is a capture's id, and then the index of a node in these bits.
+constexpr int kIndexBits = 32;
+
 // Whether the end of the first lane comes after all work on the others.
 bool IsJoined(const Graph& graph) {
   // For each lane, the nodes below this index precede that end.
@@ -103,6 +106,24 @@ CaptureState Captures::Query(const Stream& stream) const {
   return {};
 }
 
+CaptureFront Captures::Front(const Stream& stream) const {
+  if (Query(stream).id == 0) return {};
+  const auto [capture, lane] = members_.at(stream.id);
+  const std::set<GraphNode>& front = capture->fronts[lane];
+  return {capture->id, {front.begin(), front.end()}};
+}
+
+absl::StatusOr<std::vector<GraphNode>> Captures::NodesBefore(
+    GraphNode node) const {
+  const auto bits = static_cast<uint64_t>(node);
+  const size_t index = bits % (uint64_t{1} << kIndexBits);
+  const auto it = captures_.find(bits >> kIndexBits);
+  if (it == captures_.end() || index >= it->second.before.size())
+    return absl::InvalidArgumentError("no capture under way has that node");
+  const std::set<GraphNode>& before = it->second.before[index];
+  return std::vector(before.begin(), before.end());
+}
+
 CaptureMode Captures::ExchangeMode(CaptureMode mode) {
   const auto it = modes_.try_emplace(ThisThread(), CaptureMode::kGlobal).first;
   return std::exchange(it->second, mode);
@@ -155,12 +176,12 @@ absl::Status Captures::CheckNotCaptured(const Event& event, const char* call) {
 
 void Captures::AddWork(const Stream& stream, const Work& work) {
   const auto [capture, lane] = members_.at(stream.id);
-  capture->graph.nodes.push_back({.lane = lane, .work = work});
+  AddNode(*capture, {.lane = lane, .work = work});
 }
 
 CapturePoint Captures::AddEvent(const Stream& stream) {
   const auto [capture, lane] = members_.at(stream.id);
-  capture->graph.nodes.push_back({.lane = lane});
+  AddNode(*capture, {.lane = lane});
   return {capture->id, capture->graph.nodes.size() - 1};
 }
 
@@ -178,7 +199,7 @@ absl::Status Captures::AddWait(const Stream& stream, const Event& event) {
   if (capture->id != point.capture) {
     return Invalidate(*capture, "a wait for work outside it");
   }
-  capture->graph.nodes.push_back({.lane = lane, .after = point.node});
+  AddNode(*capture, {.lane = lane, .after = point.node});
   return absl::OkStatus();
 }
 
@@ -191,9 +212,22 @@ absl::Status Captures::AddCallback(const Stream& stream,
   return absl::OkStatus();
 }
 
+void Captures::AddNode(Capture& capture, const Graph::Node& node) {
+  std::set<GraphNode>& front = capture.fronts[node.lane];
+  const GraphNode name{(capture.id << kIndexBits) + capture.before.size()};
+  capture.before.push_back(front);
+  capture.graph.nodes.push_back(node);
+  if (node.work.has_value()) front = {name};
+  if (node.after.has_value()) {
+    const std::set<GraphNode>& awaited = capture.before[*node.after];
+    front.insert(awaited.begin(), awaited.end());
+  }
+}
+
 void Captures::Join(Capture& capture, const Stream& stream) {
   members_[stream.id] = {&capture, capture.streams.size()};
   capture.streams.push_back(stream);
+  capture.fronts.emplace_back();
   capture.graph.lane_devices.push_back(stream.device);
 }
 

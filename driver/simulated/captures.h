@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ class Captures {
   absl::StatusOr<Graph> End(const Stream& stream);
   void OnStreamDestroyed(const Stream& stream);
   CaptureState Query(const Stream& stream) const;
+  CaptureFront Front(const Stream& stream) const;
+  absl::StatusOr<std::vector<GraphNode>> NodesBefore(GraphNode node) const;
   bool IsCapturing(const Stream& stream) const {
     return members_.contains(stream.id);
   }
@@ -59,6 +62,10 @@ class Captures {
     uint64_t thread = 0;
     std::vector<Stream> streams;  // By lane.
     Graph graph;
+    // As in CUDA, callers see only the nodes with work. These are the ones that
+    // each lane's next node follows, and that each of `graph.nodes` follows.
+    std::vector<std::set<GraphNode>> fronts;
+    std::vector<std::set<GraphNode>> before;
     absl::Status status;  // Why it was invalidated.
   };
   struct Member {
@@ -70,6 +77,7 @@ class Captures {
   static bool BlocksLegacyStream(const Capture& capture, int device);
   template <typename Predicate>
   absl::Status InvalidateIf(const char* call, Predicate affected);
+  static void AddNode(Capture& capture, const Graph::Node& node);
   void Join(Capture& capture, const Stream& stream);
   absl::StatusOr<Graph> Remove(Capture& capture);
 

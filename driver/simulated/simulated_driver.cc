@@ -524,6 +524,19 @@ absl::StatusOr<CaptureState> SimulatedDriver::QueryCapture(StreamRef stream) {
   });
 }
 
+absl::StatusOr<CaptureFront> SimulatedDriver::QueryCaptureFront(
+    StreamRef stream) {
+  return machine_->Call(kQueryCaptureFront, stream, [&](const Stream& found) {
+    return absl::StatusOr<CaptureFront>(machine_->captures.Front(found));
+  });
+}
+
+absl::StatusOr<std::vector<GraphNode>> SimulatedDriver::NodesBefore(
+    int device, GraphNode node) {
+  return machine_->Call(kNodesBefore, device,
+                        [&] { return machine_->captures.NodesBefore(node); });
+}
+
 CaptureMode SimulatedDriver::ExchangeCaptureMode(CaptureMode mode) {
   const Machine::Lock lock(*machine_);
   machine_->gate.Count(kExchangeCaptureMode);

@@ -123,6 +123,9 @@ class SimulatedDriver : public Driver {
   absl::Status WaitForEvent(StreamRef stream, EventHandle event) override;
 
   absl::StatusOr<CaptureState> QueryCapture(StreamRef stream) override;
+  absl::StatusOr<CaptureFront> QueryCaptureFront(StreamRef stream) override;
+  absl::StatusOr<std::vector<GraphNode>> NodesBefore(int device,
+                                                     GraphNode node) override;
   CaptureMode ExchangeCaptureMode(CaptureMode mode) override;
   absl::Status OnGraphDestroyed(StreamRef stream,
                                 std::function<void()> done) override;

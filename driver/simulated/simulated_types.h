@@ -90,6 +90,8 @@ enum class SimulatedCall : uint8_t {
   kSynchronizeEvent,
   kWaitForEvent,
   kQueryCapture,
+  kQueryCaptureFront,
+  kNodesBefore,
   kExchangeCaptureMode,
   kOnGraphDestroyed,
   kCopy,

@@ -1,4 +1,8 @@
-"""Looks inside the process-wide allocator. A device of None is this thread's current one."""
+"""Looks inside the process-wide allocator.
+
+A device of None is this thread's current one. A pool is named by its "id" in snapshot(), and None
+stands for the whole device.
+"""
 
 import contextlib
 import json
@@ -7,7 +11,7 @@ from ctypes import c_char_p, c_int, c_size_t, c_uint64, c_void_p
 from typing import Any, Literal
 
 from blockyard import _native
-from blockyard._arguments import as_device
+from blockyard._arguments import as_device, as_size
 from blockyard._errors import InvalidArgumentError
 
 _DUMP_FORMATS = ("text", "json", "prometheus")
@@ -34,21 +38,21 @@ def memory_info(device: int | None = None) -> tuple[int, int]:
     return free.value, total.value
 
 
-def stat(name: str, device: int | None = None) -> int:
+def stat(name: str, device: int | None = None, *, pool: int | None = None) -> int:
     """One stat, named as in torch.cuda.memory_stats, such as "reserved_bytes.all.peak"."""
     value = c_uint64()
-    _native.call("allocator_stat", as_device(device), _native.encode(name), value)
+    _call_for(device, pool, "allocator_stat", "pool_stat", _native.encode(name), value)
     return value.value
 
 
-def stats(device: int | None = None) -> dict[str, int]:
+def stats(device: int | None = None, *, pool: int | None = None) -> dict[str, int]:
     """Every stat, all taken at one instant."""
     found: dict[str, int] = {}
 
     def visit(_: object, name: bytes, value: int) -> None:
         found[name.decode()] = value
 
-    _native.call("visit_stats", as_device(device), _native.StatVisitor(visit), None)
+    _call_for(device, pool, "visit_stats", "pool_visit_stats", _native.StatVisitor(visit), None)
     return found
 
 
@@ -62,9 +66,9 @@ def reset_totals(device: int | None = None) -> None:
     _native.call("reset_totals", as_device(device))
 
 
-def empty_cache(device: int | None = None) -> None:
+def empty_cache(device: int | None = None, *, pool: int | None = None) -> None:
     """Returns unused memory to the driver. May wait for the device."""
-    _native.call("allocator_empty_cache", as_device(device))
+    _call_for(device, pool, "allocator_empty_cache", "pool_empty_cache")
 
 
 def dump(format: Literal["text", "json", "prometheus"] = "text") -> str:
@@ -90,3 +94,12 @@ def scope(name: str) -> Iterator[None]:
         yield
     finally:
         _native.call("scope_pop")
+
+
+def _call_for(
+    device: int | None, pool: int | None, for_device: str, for_pool: str, *arguments: object
+) -> None:
+    if pool is None:
+        _native.call(for_device, as_device(device), *arguments)
+    else:
+        _native.call(for_pool, as_device(device), as_size("pool", pool), *arguments)

@@ -40,6 +40,13 @@ TEST(Options, GiveLimitsInBytesUnitsOrShares) {
   }
 }
 
+TEST(Options, CanLiftTheLargestSizeThatSplits) {
+  ASSERT_OK_AND_ASSIGN(
+      const Options options,
+      ParseOptions("max_split_size:none", {.max_split_size = kGiB}));
+  EXPECT_EQ(options.max_split_size, SIZE_MAX);
+}
+
 TEST(Options, NameWhatIsWrong) {
   for (const auto& [text, cause] :
        {std::pair("limt:1GiB", "unknown option \"limt\""),

@@ -15,8 +15,11 @@ namespace blockyard::internal {
 namespace {
 
 using ::testing::FieldsAre;
+using ::testing::IsEmpty;
 using ::testing::Ne;
 using ::testing::Not;
+using ::testing::SizeIs;
+using ::testing::UnorderedElementsAre;
 using enum CaptureMode;
 using enum CaptureState::Kind;
 
@@ -88,6 +91,39 @@ TEST_P(ConformanceTest, CapturedWorkRunsOnlyAtEachLaunchOnAnyStream) {
     ASSERT_OK(kernels().Verify(stream, block_, 0x02020202));
     EXPECT_THAT(kernels().TakeWrongWords(0), IsOkAndHolds(0));
   }
+}
+
+TEST_P(ConformanceTest, ACaptureShowsWhichNodesItsWorkFollows) {
+  ASSERT_OK(kernels().BeginCapture(a_, kGlobal));
+  const absl::StatusOr<CaptureFront> start = driver().QueryCaptureFront(a_);
+  if (absl::IsUnimplemented(start.status())) {
+    ASSERT_OK(EndCapture(a_));
+    GTEST_SKIP() << start.status();
+  }
+  const uint64_t id = driver().QueryCapture(a_).value_or(CaptureState()).id;
+  EXPECT_THAT(start, IsOkAndHolds(FieldsAre(id, IsEmpty())));
+  EXPECT_THAT(driver().QueryCaptureFront(b_),
+              IsOkAndHolds(FieldsAre(0, IsEmpty())));
+  const auto stamp = [&](StreamRef stream) {
+    EXPECT_OK(kernels().Stamp(stream, block_, 1));
+    const CaptureFront front =
+        driver().QueryCaptureFront(stream).value_or(CaptureFront());
+    EXPECT_THAT(front, FieldsAre(id, SizeIs(1)));
+    return front.nodes.empty() ? GraphNode{} : front.nodes.front();
+  };
+
+  const GraphNode first = stamp(a_);
+  ASSERT_OK(driver().WaitForEvent(b_, Record(a_)));
+  const GraphNode forked = stamp(b_);
+  const GraphNode beside = stamp(a_);
+  ASSERT_OK(driver().WaitForEvent(a_, Record(b_)));
+  const GraphNode joined = stamp(a_);
+  EXPECT_THAT(driver().NodesBefore(0, first), IsOkAndHolds(IsEmpty()));
+  EXPECT_THAT(driver().NodesBefore(0, beside),
+              IsOkAndHolds(UnorderedElementsAre(first)));
+  EXPECT_THAT(driver().NodesBefore(0, joined),
+              IsOkAndHolds(UnorderedElementsAre(forked, beside)));
+  ASSERT_OK(EndCapture(a_));
 }
 
 TEST_P(ConformanceTest, EachThreadHasACaptureModeThatStartsGlobal) {

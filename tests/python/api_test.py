@@ -26,6 +26,20 @@ def test_binding_matches_the_header():
         assert [sizes.get(word, 8) for word in words[1:]] == list(map(ctypes.sizeof, parameters))
 
 
+def test_a_pool_has_its_own_stats_and_is_emptied_alone():
+    pointer = ctypes.c_void_p()
+    _native.call("allocator_malloc", pointer, 32 * MIB, 0, None, _native.POOL_LEGACY)
+    Buffer(64 * MIB, device=0)
+    stats = blockyard.stats(0, pool=_native.POOL_LEGACY)
+    assert stats["allocated_bytes.all.current"] == stats["reserved_bytes.all.peak"] == 32 * MIB
+    _native.call("allocator_free", pointer)
+    blockyard.empty_cache(0, pool=_native.POOL_LEGACY)
+    assert blockyard.stat("reserved_bytes.all.current", 0, pool=_native.POOL_LEGACY) == 0
+    assert blockyard.stat("reserved_bytes.all.current", 0) == 64 * MIB
+    with pytest.raises(blockyard.InvalidArgumentError, match="no pool 99"):
+        blockyard.stats(0, pool=99)
+
+
 def test_package_and_library_have_one_version():
     assert blockyard.__version__ == _native.version()
 

@@ -193,6 +193,43 @@ TEST(Buffer, OutlivesItsAllocatorStreamAndPoolObjects) {
   EXPECT_EQ(Allocated(buffer.allocator(), 1), kMiB);
 }
 
+TEST(Pool, HasStatsAndACacheOfItsOwn) {
+  const Allocator allocator = Simulated();
+  const Pool pool(1, allocator);
+  Buffer(64 * kMiB, {.device = 1}, allocator).Reset();
+  Buffer buffer(32 * kMiB, {.device = 1}, pool);
+  EXPECT_EQ(pool.Stat("allocated_bytes.all.current"), 32 * kMiB);
+  buffer.Reset();
+  pool.EmptyCache();
+  EXPECT_EQ(pool.Stat("reserved_bytes.all.current"), 0);
+  EXPECT_EQ(pool.Stat("reserved_bytes.all.peak"), 32 * kMiB);
+  EXPECT_EQ(allocator.Stat(1, "reserved_bytes.all.current"), 64 * kMiB);
+
+  uint64_t value = 0;
+  EXPECT_THAT(
+      blockyard_pool_stat(allocator.get(), 1, pool.get(),
+                          "allocated_bytes.all.peak", &value),
+      FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "a pool has no stat"));
+  for (const int device : {0, 1}) {
+    EXPECT_THAT(blockyard_pool_empty_cache(allocator.get(), device, 99),
+                FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "has no pool 99"));
+  }
+}
+
+TEST(Pool, MayHoldPinnedMemory) {
+  const Allocator allocator = Simulated();
+  const Pool pool(BLOCKYARD_HOST, allocator);
+  void* ptr = nullptr;
+  Check(blockyard_pool_host_malloc(allocator.get(), &ptr, 3 * kMiB, nullptr,
+                                   pool.get()));
+  EXPECT_EQ(pool.Stat("allocated_bytes.all.current"), 3 * kMiB);
+  Check(blockyard_allocator_free(allocator.get(), ptr));
+  EXPECT_NE(Buffer::Pinned(3 * kMiB, allocator).data(), ptr);
+  EXPECT_THROW(
+      Pool(BLOCKYARD_HOST, allocator, {.backing = BLOCKYARD_BACKING_PAGES}),
+      Error);
+}
+
 TEST(Buffer, MayBePinnedUnderALimitOfItsOwn) {
   const Allocator allocator = Simulated("host_limit:8MiB");
   const Buffer buffer = Buffer::Pinned(6 * kMiB, allocator);

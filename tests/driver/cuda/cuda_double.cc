@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -447,6 +448,33 @@ CUresult cuStreamGetCaptureInfo_v2(CUstream stream,
   }
   *id = capture->id;
   return Give(reinterpret_cast<CUgraph>(stream), graph);
+}
+CUresult cuStreamGetCaptureInfo_v3(CUstream stream,
+                                   CUstreamCaptureStatus* status,
+                                   cuuint64_t* id, CUgraph*,
+                                   const CUgraphNode** nodes,
+                                   const CUgraphEdgeData**, size_t* count) {
+  static thread_local CaptureFront front;
+  CUgraph graph = nullptr;
+  const CUresult result =
+      cuStreamGetCaptureInfo_v2(stream, status, id, &graph, nullptr, nullptr);
+  if (result != CUDA_SUCCESS) return result;
+  return With(gpu->QueryCaptureFront(Stream(stream)),
+              [&](const CaptureFront& found) {
+                front = found;
+                *nodes = reinterpret_cast<CUgraphNode*>(front.nodes.data());
+                *count = front.nodes.size();
+              });
+}
+CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode* nodes,
+                                       CUgraphEdgeData*, size_t* count) {
+  return With(gpu->NodesBefore(Current(), GraphNode{ToAddress(node)}),
+              [&](const std::vector<GraphNode>& before) {
+                *count = nodes == nullptr ? before.size()
+                                          : std::min(*count, before.size());
+                if (nodes != nullptr)
+                  std::memcpy(nodes, before.data(), *count * sizeof(GraphNode));
+              });
 }
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
   cuuint64_t id = 0;
