@@ -2,7 +2,19 @@
 
 import ctypes
 import functools
-from ctypes import POINTER, c_bool, c_int, c_int32, c_int64, c_size_t, c_uint8, c_void_p, py_object
+from ctypes import (
+    POINTER,
+    c_bool,
+    c_char_p,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_uint64,
+    c_void_p,
+    py_object,
+)
 from typing import Any
 
 from blockyard import _native
@@ -15,6 +27,10 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
         *(c_int32, c_int32, c_uint8, c_uint8, c_int32, POINTER(c_int64)),
     ),
     "Free": (None, c_void_p, c_void_p),
+    "JaxFrees": (c_uint64,),
+    "JaxRedirect": (c_bool, c_char_p),
+    "JaxServe": (None, POINTER(c_void_p), c_int),
+    "JaxTakeReport": (c_char_p,),
     "OpenPeer": (c_int, c_int, c_int),
     "OrtAllocator": (c_void_p, c_int),
     "Own": (py_object, c_void_p, c_int, c_bool),

@@ -17,6 +17,7 @@ class Library(NamedTuple):
 # The plug-in of each is the module blockyard.<key>, which has an install().
 LIBRARIES = {
     "torch": Library("PyTorch", "torch", "torch"),
+    "jax": Library("JAX", "jax", "'jax[cuda13]'  # or 'jax[cuda12]'"),
     "cupy": Library("CuPy", "cupy", "cupy-cuda13x  # or cupy-cuda12x"),
     "numba": Library("Numba", "numba.cuda", "numba-cuda"),
     "onnxruntime": Library("ONNX Runtime", "onnxruntime", "onnxruntime-gpu"),

@@ -101,7 +101,8 @@ class _Loader:
 
 def _install(key: str) -> None:
     try:
-        importlib.import_module(f"blockyard.{key}").install()
+        plug_in = importlib.import_module(f"blockyard.{key}")
+        getattr(plug_in, "_install_at_import", plug_in.install)()
     except (MissingLibraryError, NoDriverError) as error:
         # Such as a build of the library for CPUs, which the program may be content with.
         warnings.warn(f"blockyard is off for {LIBRARIES[key].title}: {error}", stacklevel=1)

@@ -45,7 +45,7 @@ def test_package_and_library_have_one_version():
 
 
 def test_importing_loads_no_library():
-    modules = "blockyard, blockyard.cupy, blockyard.numba, blockyard.onnxruntime"
+    modules = "blockyard, blockyard.cupy, blockyard.jax, blockyard.numba, blockyard.onnxruntime"
     maps = output_of(python("-c", f"import {modules}; print(open('/proc/self/maps').read())"))
     assert "libc" in maps
     assert not re.search("libblockyard|libcuda", maps)

@@ -127,7 +127,7 @@ def test_library_built_for_cpus_gets_a_warning_and_runs(path):
         (["missing.py"], {}, 127, "cannot run missing.py: No such file"),
         ([os.devnull], {}, 126, "Permission denied"),
         (["true"], {"BLOCKYARD_CONF": "limt:1GiB"}, 1, "limt"),
-        (["true"], {"BLOCKYARD_ENABLE": "jax"}, 1, "'jax'"),
+        (["true"], {"BLOCKYARD_ENABLE": "caffe"}, 1, "'caffe'"),
     ],
 )
 def test_mistake_is_named_without_a_traceback(arguments, variables, code, cause):
@@ -172,7 +172,12 @@ def test_doctor_goes_on_past_a_broken_library(path):
 
 @pytest.mark.parametrize(
     ("key", "package"),
-    [("cupy", "cupy-cuda13x"), ("numba", "numba-cuda"), ("onnxruntime", "onnxruntime-gpu")],
+    [
+        ("cupy", "cupy-cuda13x"),
+        ("jax", "'jax[cuda13]'"),
+        ("numba", "numba-cuda"),
+        ("onnxruntime", "onnxruntime-gpu"),
+    ],
 )
 def test_missing_library_says_what_to_install(key, package):
     code = f"import blockyard.{key} as plug_in; plug_in.install()"

@@ -59,8 +59,8 @@ class PageLedger final : public PageWatcher {
   // These two have the same pages.
   std::map<PageKey, PageSerial> serials_ ABSL_GUARDED_BY(mutex_);
   std::map<PageSerial, Entry> entries_ ABSL_GUARDED_BY(mutex_);
-  // Of a few pages that were lent just now. Opening and closing them is slow,
-  // so receivers of the same block share them, and none waits for a close.
+  // Of a few pages that were lent just now. An export is the slowest step, so
+  // several receivers of one block share it.
   std::map<PageSerial, std::shared_ptr<const Descriptor>> descriptors_
       ABSL_GUARDED_BY(mutex_);
 };

@@ -15,7 +15,7 @@ _USAGE = """\
 
 _EPILOG = """\
 Every Python process that starts, child processes included, uses blockyard for
-PyTorch, CuPy, Numba and ONNX Runtime once it imports them.
+PyTorch, JAX, CuPy, Numba and ONNX Runtime once it imports them.
 
 environment:
   BLOCKYARD_CONF    options, such as limit:90%%,backing:segments

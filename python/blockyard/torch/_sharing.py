@@ -16,7 +16,7 @@ _MODULE = "torch.multiprocessing.reductions"
 # Pickle would take a dot for a separator.
 _NAME = (
     "this tensor was sent by a process that uses blockyard, so start the receiver with "
-    "`blockyard run` too, or give the sender PYTORCH_ALLOC_CONF=expandable_segments:False"
+    "`blockyard run` too, or give the sender PYTORCH_CUDA_ALLOC_CONF=expandable_segments:False"
 )
 
 
