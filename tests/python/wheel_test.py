@@ -88,9 +88,9 @@ print(type(cupy.cuda.get_allocator().__self__).__name__)
 
 
 def test_bad_variable_is_reported_and_python_still_runs(venv):
-    result = run(venv / "python", "-c", "print('ran')", BLOCKYARD_ENABLE="jax", **OUTSIDE)
+    result = run(venv / "python", "-c", "print('ran')", BLOCKYARD_ENABLE="caffe", **OUTSIDE)
     assert output_of(result) == "ran"
-    assert result.stderr.count("BLOCKYARD_ENABLE is 'jax'") == 1
+    assert result.stderr.count("BLOCKYARD_ENABLE is 'caffe'") == 1
 
 
 def test_installs_from_a_git_url(source, tmp_path):

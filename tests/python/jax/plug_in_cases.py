@@ -92,7 +92,7 @@ def test_memory_fraction_is_a_limit():
         put(jax, limit / MIB + 1)
 
 
-@isolated(**SIMULATED)
+@isolated(XLA_PYTHON_CLIENT_PREALLOCATE="false", **SIMULATED)
 def test_a_second_client_is_served_and_it_is_too_late_to_install_after_the_first():
     jax = stubbed_jax()
     jax.devices()
@@ -160,3 +160,10 @@ def test_blockyard_run_serves_jax_unless_the_user_has_chosen(allocator, mib):
     )
     assert output_of(result) == str(mib * MIB)
     assert result.stderr.count("UserWarning: blockyard is off for JAX") == (mib == 0)
+
+
+def test_a_recording_has_jaxs_arrays(tmp_path):
+    code = "import plug_in_cases as t; t.put(t.served_jax(), 5)"
+    options = f"driver:simulated,record:{tmp_path}/trace.csv"
+    output_of(python("-c", code, cwd=os.path.dirname(__file__), BLOCKYARD_CONF=options))
+    assert f",{5 * MIB}," in (tmp_path / "trace.csv").read_text()

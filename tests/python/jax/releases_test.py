@@ -51,6 +51,7 @@ def test_the_plug_in_is_as_expected_and_is_served(release, python, tmp_path):
         (tmp_path / name).symlink_to(HERE / "libcuda.so.1")
     output = run(
         *(python, "-m", "pytest", "-p", "no:cacheprovider", HERE / "plug_in_cases.py"),
+        JAX_SKIP_CUDA_CONSTRAINTS_CHECK="1",
         LD_LIBRARY_PATH=str(tmp_path),
         PYTHONPATH=os.pathsep.join([os.environ.get("PYTHONPATH", ""), str(HERE.parent)]),
     )
