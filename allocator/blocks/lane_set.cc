@@ -42,8 +42,8 @@ Block* LaneSet::TakeFit(Lane& lane, Fit fit) {
     }
   }
   if (block == nullptr || !fit.Accepts(*block)) return nullptr;
-  return fit.KeepsWhole(*block) ? block->lane->TakeWhole(block)
-                                : block->lane->TakeFor(block, fit.bytes);
+  return fit.bytes >= fit.whole_from ? block->lane->TakeWhole(block)
+                                     : block->lane->TakeFor(block, fit.bytes);
 }
 
 void LaneSet::Sweep(const Lane* except, Horizon horizon, size_t most_blocks,

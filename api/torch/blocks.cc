@@ -2,7 +2,6 @@
 
 #include <c10/core/impl/GPUTrace.h>
 #include <c10/core/impl/PyInterpreter.h>
-#include <c10/util/ScopeExit.h>
 
 #include <atomic>
 #include <map>
@@ -25,7 +24,8 @@ namespace {
 struct Failures {
   std::mutex mutex;
   std::vector<caching::OutOfMemoryObserver> observers;
-  std::map<c10::DeviceIndex, int64_t> counts;
+  std::vector<RejectionObserver> rejection_observers;
+  std::map<c10::DeviceIndex, FailureCounts> counts;
 };
 
 bool IsWatched() {
@@ -89,7 +89,7 @@ bool RunFreeMemoryCallbacks() {
     The<History>().Note(MakeEntry(
         TraceEntry::OOM, request.device, reinterpret_cast<void*>(free_bytes),
         request.bytes, request.stream, BLOCKYARD_POOL_DEFAULT,
-        History::labels().request));
+        History::labels().call));
   }
   c10::reportOutOfMemoryToProfiler(
       static_cast<int64_t>(request.bytes),
@@ -97,28 +97,44 @@ bool RunFreeMemoryCallbacks() {
       Stat(request.device, "reserved_bytes.all.current"),
       c10::Device(c10::kCUDA, request.device));
 
+  const bool has_limit = Stat(request.device, "has_limit") != 0;
+  const size_t allowed_bytes =
+      has_limit ? Stat(request.device, "limit_bytes") : total_bytes;
+  const size_t reserved = Stat(request.device, "reserved_bytes.all.current");
+  const bool is_rejected = Settings::OfPyTorch().rejects_above_cap &&
+                           (request.bytes > allowed_bytes ||
+                            reserved > allowed_bytes - request.bytes);
+
   auto& failures = The<Failures>();
   std::unique_lock lock(failures.mutex);
-  ++failures.counts[request.device];
+  ++failures.counts[request.device].errors;
+  failures.counts[request.device].rejections += is_rejected ? 1 : 0;
   const auto observers = failures.observers;
+  const auto rejection_observers = failures.rejection_observers;
   lock.unlock();
-  const size_t allowed_bytes = Stat(request.device, "has_limit") != 0
-                                   ? Stat(request.device, "limit_bytes")
-                                   : total_bytes;
+  if (is_rejected) {
+    for (const auto& observer : rejection_observers)
+      observer(request.device, request.bytes, reserved, total_bytes);
+  }
   for (const auto& observer : observers) {
     observer(request.device, request.bytes, allowed_bytes, free_bytes);
   }
-  // Programs look for the first words, and some read the size.
-  C10_THROW_ERROR(OutOfMemoryError,
-                  c10::str("CUDA out of memory. Tried to allocate ",
-                           c10::CachingAllocator::format_size(request.bytes),
-                           ". blockyard: ", explanation));
+  // Programs look for PyTorch's words, and some read the sizes.
+  using c10::CachingAllocator::format_size;
+  const std::string size = request.bytes >> 60 == 0 ? format_size(request.bytes)
+                                                    : "more than 1EB memory";
+  C10_THROW_ERROR(
+      OutOfMemoryError,
+      c10::str("CUDA out of memory. Tried to allocate ", size, ". GPU ",
+               int{request.device}, " has a total capacity of ",
+               format_size(total_bytes), " of which ", format_size(free_bytes),
+               " is free. blockyard: ", explanation));
 }
 
 int TryToAllocate(void** ptr, const Request& request, Pool* pool) {
-  if (pool != nullptr) return pool->Allocate(ptr, request);
-  return blockyard_allocator_malloc(nullptr, ptr, request.bytes, request.device,
-                                    request.stream, Settings::default_pool());
+  return blockyard_allocator_malloc(
+      nullptr, ptr, request.bytes, request.device, request.stream,
+      pool != nullptr ? pool->Part() : Settings::default_pool());
 }
 
 C10_NOINLINE void* Recover(int code, const Request& request, Pool* pool) {
@@ -172,12 +188,9 @@ void* Obtain(const Request& request) {
 }
 
 C10_NOINLINE void* ObtainWatched(const Request& request) {
-  const Stack stack = The<History>().TakeStack(caching::RecordContext::STATE);
-  Stack outer = std::exchange(History::labels().request, stack);
-  const auto restore = c10::make_scope_exit(
-      [&] { History::labels().request = std::move(outer); });
+  const CallStack stack(caching::RecordContext::STATE);
   void* const ptr = Obtain(request);
-  TellOfAllocation(ptr, stack);
+  TellOfAllocation(ptr, History::labels().call);
   return ptr;
 }
 
@@ -213,13 +226,19 @@ void AddOutOfMemoryObserver(caching::OutOfMemoryObserver observer) {
   failures.observers.push_back(std::move(observer));
 }
 
-int64_t OutOfMemoryCount(c10::DeviceIndex device) {
+void AddRejectionObserver(RejectionObserver observer) {
+  auto& failures = The<Failures>();
+  const std::lock_guard lock(failures.mutex);
+  failures.rejection_observers.push_back(std::move(observer));
+}
+
+FailureCounts CountFailures(c10::DeviceIndex device) {
   auto& failures = The<Failures>();
   const std::lock_guard lock(failures.mutex);
   return failures.counts[device];
 }
 
-void ResetOutOfMemoryCount(c10::DeviceIndex device) {
+void ResetFailureCounts(c10::DeviceIndex device) {
   auto& failures = The<Failures>();
   const std::lock_guard lock(failures.mutex);
   failures.counts.erase(device);

@@ -21,9 +21,17 @@ void FreeBlock(void* ptr);
 c10::DataPtr Own(void* ptr, c10::DeviceIndex device);
 
 void AddOutOfMemoryObserver(caching::OutOfMemoryObserver observer);
-// Counts the errors that PyTorch has seen, rather than the attempts.
-int64_t OutOfMemoryCount(c10::DeviceIndex device);
-void ResetOutOfMemoryCount(c10::DeviceIndex device);
+// With the setting throw_on_cudamalloc_oom, it hears of the errors that are due
+// to the cap on memory.
+void AddRejectionObserver(RejectionObserver observer);
+
+// Of the errors that PyTorch has seen, rather than the attempts.
+struct FailureCounts {
+  int64_t errors = 0;
+  int64_t rejections = 0;
+};
+FailureCounts CountFailures(c10::DeviceIndex device);
+void ResetFailureCounts(c10::DeviceIndex device);
 
 }  // namespace blockyard::shim
 

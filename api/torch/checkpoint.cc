@@ -14,13 +14,12 @@ namespace blockyard::shim {
 namespace {
 
 struct Checkpoint : caching::AllocatorState {
-  c10::MempoolId_t pool;
+  PoolName pool;
   std::vector<std::pair<BlockInfo, Stack>> blocks;
 };
 
 // A private pool is locked, so none of its blocks comes in parts.
-std::vector<BlockInfo> LiveBlocks(c10::DeviceIndex device,
-                                  c10::MempoolId_t pool) {
+std::vector<BlockInfo> LiveBlocks(c10::DeviceIndex device, PoolName pool) {
   auto& pools = The<PoolTable>();
   TORCH_CHECK(pools.UseCount(device, pool) > 0, "blockyard: memory pool (",
               pool.first, ", ", pool.second, ") is not in use");
@@ -35,7 +34,7 @@ std::vector<BlockInfo> LiveBlocks(c10::DeviceIndex device,
 }  // namespace
 
 std::shared_ptr<caching::AllocatorState> SaveCheckpoint(c10::DeviceIndex device,
-                                                        c10::MempoolId_t pool) {
+                                                        PoolName pool) {
   auto checkpoint = std::make_shared<Checkpoint>();
   checkpoint->pool = pool;
   for (const BlockInfo& block : LiveBlocks(device, pool)) {
@@ -66,7 +65,7 @@ caching::CheckpointDelta RestoreCheckpoint(
   return delta;
 }
 
-bool LiveBlocksAre(c10::DeviceIndex device, c10::MempoolId_t pool,
+bool LiveBlocksAre(c10::DeviceIndex device, PoolName pool,
                    const std::unordered_set<void*>& expected) {
   const std::vector<BlockInfo> blocks = LiveBlocks(device, pool);
   return blocks.size() == expected.size() &&

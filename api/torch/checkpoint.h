@@ -11,11 +11,11 @@
 namespace blockyard::shim {
 
 std::shared_ptr<caching::AllocatorState> SaveCheckpoint(c10::DeviceIndex device,
-                                                        c10::MempoolId_t pool);
+                                                        PoolName pool);
 // Frees every block of the pool, then allocates those that were saved.
 caching::CheckpointDelta RestoreCheckpoint(
     c10::DeviceIndex device, const caching::AllocatorState* state);
-bool LiveBlocksAre(c10::DeviceIndex device, c10::MempoolId_t pool,
+bool LiveBlocksAre(c10::DeviceIndex device, PoolName pool,
                    const std::unordered_set<void*>& expected);
 
 }  // namespace blockyard::shim

@@ -1,33 +1,25 @@
 #ifndef BLOCKYARD_API_TORCH_CORE_H_
 #define BLOCKYARD_API_TORCH_CORE_H_
 
-#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAStream.h>
-#include <torch/headeronly/version.h>
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "api/blockyard.h"
-
-#define BLOCKYARD_TORCH_SINCE(major, minor) \
-  (TORCH_VERSION_MAJOR * 1000 + TORCH_VERSION_MINOR >= (major) * 1000 + (minor))
-
-static_assert(BLOCKYARD_TORCH_SINCE(2, 11), "blockyard needs PyTorch 2.11+");
+#include "api/torch/releases.h"
 
 // The C API in PyTorch's terms. Failures throw c10::Error.
 namespace blockyard::shim {
 
-namespace caching = c10::cuda::CUDACachingAllocator;
-
 using BlockInfo = blockyard_block_info;
-using Stack = std::shared_ptr<c10::GatheredContext>;
 
-inline constexpr c10::MempoolId_t kNoPool = {0, 0};
+inline constexpr PoolName kNoPool = {0, 0};
+// PyTorch ignores an allocator of a lower priority than its present one.
+inline constexpr uint8_t kTopPriority = UINT8_MAX;
 
 struct Request {
   size_t bytes = 0;

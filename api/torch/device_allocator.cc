@@ -1,6 +1,5 @@
 #include "api/torch/device_allocator.h"
 
-#include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDAException.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/util/env.h>
@@ -10,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <unordered_set>
 #include <utility>
@@ -20,6 +20,7 @@
 #include "api/torch/checkpoint.h"
 #include "api/torch/history.h"
 #include "api/torch/ipc.h"
+#include "api/torch/pool_stats.h"
 #include "api/torch/pool_table.h"
 #include "api/torch/segments.h"
 #include "api/torch/settings.h"
@@ -30,10 +31,7 @@ namespace blockyard::shim {
 namespace {
 
 // All that depends on the layout of PyTorch's class. It only forwards.
-class DeviceAllocator final : public caching::CUDAAllocator {
-  using Device = c10::DeviceIndex;
-  using PoolName = c10::MempoolId_t;
-
+class DeviceAllocator final : public release::DeviceAllocator {
  public:
   explicit DeviceAllocator(CUDAAllocator& replaced) : replaced_(replaced) {}
 
@@ -85,9 +83,11 @@ class DeviceAllocator final : public caching::CUDAAllocator {
   void recordStream(const c10::DataPtr& data,
                     c10::cuda::CUDAStream stream) override {
     if (data.get() == nullptr) return;
+    cudaStream_t handle = Introduce(stream);
+    PoolTable::NoticeCapture(stream.device_index(), handle);
     // A block keeps its address when it gets another deleter, as for sharing.
-    const int code = blockyard_record_stream_of(
-        nullptr, data.get(), Introduce(stream), stream.device_index());
+    const int code = blockyard_record_stream_of(nullptr, data.get(), handle,
+                                                stream.device_index());
     if (code != BLOCKYARD_ERROR_INVALID_POINTER ||
         data.get_deleter() == FreeBlock) {
       Check(code);
@@ -100,6 +100,7 @@ class DeviceAllocator final : public caching::CUDAAllocator {
     return base;
   }
   void emptyCache(PoolName pool) override {
+    const CallStack stack(caching::RecordContext::ALL);
     for (int device = 0; device < device_count_; ++device) {
       The<PoolTable>().EmptyCache(device, pool);
     }
@@ -118,6 +119,9 @@ class DeviceAllocator final : public caching::CUDAAllocator {
       caching::OutOfMemoryObserver observer) override {
     AddOutOfMemoryObserver(std::move(observer));
   }
+  void attachOomRejectionObserver(RejectionObserver observer) override {
+    AddRejectionObserver(std::move(observer));
+  }
   // cuDNN sizes its workspaces by this.
   void cacheInfo(Device device, size_t* largest) override {
     if (*largest == 0) {
@@ -127,22 +131,22 @@ class DeviceAllocator final : public caching::CUDAAllocator {
   }
   caching::DeviceStats getDeviceStats(Device device) override {
     caching::DeviceStats stats = ReadStats(device);
-    stats.num_ooms = OutOfMemoryCount(device);
-    stats.max_split_size = static_cast<int64_t>(
-        c10::CachingAllocator::AcceleratorAllocatorConfig::max_split_size());
+    const FailureCounts failures = CountFailures(device);
+    stats.num_ooms = failures.errors;
+    release::SetRejections(stats, failures.rejections);
+    stats.max_split_size =
+        static_cast<int64_t>(Settings::OfPyTorch().max_split_size);
+    The<PoolStats>().AddTo(stats, device);
     return stats;
   }
   void resetAccumulatedStats(Device device) override {
     Check(blockyard_reset_totals(nullptr, device));
-    ResetOutOfMemoryCount(device);
+    The<PoolStats>().ResetTotals(device);
+    ResetFailureCounts(device);
   }
   void resetPeakStats(Device device) override {
     Check(blockyard_reset_peaks(nullptr, device));
-  }
-  // No pages belong to one stream.
-  std::vector<caching::StreamSegmentSize> getExpandableSegmentSizes(
-      Device /*device*/) override {
-    return {};
+    The<PoolStats>().ResetPeaks(device);
   }
 
   // Pools and graphs.
@@ -151,6 +155,7 @@ class DeviceAllocator final : public caching::CUDAAllocator {
     The<PoolTable>().Retain(device, pool, std::move(source));
   }
   void releasePool(Device device, PoolName pool) override {
+    The<PoolStats>().Remember(device, pool);
     The<PoolTable>().Release(device, pool);
   }
   int getPoolUseCount(Device device, PoolName pool) override {
@@ -158,17 +163,40 @@ class DeviceAllocator final : public caching::CUDAAllocator {
   }
   void beginAllocateToPool(Device device, PoolName pool,
                            PoolTable::Filter filter) override {
-    Introduce(c10::cuda::getCurrentCUDAStream(device));
     The<PoolTable>().BeginRoute(device, pool, std::move(filter));
   }
   void endAllocateToPool(Device device, PoolName pool) override {
     The<PoolTable>().EndRoute(device, pool);
+  }
+  void markCaptureBegin(Device device) override {
+    Check(blockyard_capture_begin(nullptr, device));
+    ++marked_captures_;
+  }
+  void markCaptureEnd(Device device) override {
+    TORCH_CHECK(marked_captures_ > 0, "blockyard: no capture has been marked");
+    --marked_captures_;
+    Check(blockyard_capture_end(nullptr, device));
+  }
+  // Eager code asks this too, and must not pay for a call to the driver.
+  bool isCaptureContext(Device device) override {
+    return marked_captures_ > 0 &&
+           release::DeviceAllocator::isCaptureContext(device);
   }
   void setUseOnOOM(Device device, PoolName pool, bool use) override {
     The<PoolTable>().SetSpare(device, pool, use);
   }
   void setNoSplit(Device device, PoolName pool) override {
     The<PoolTable>().Get(device, pool)->StopSplitting();
+  }
+  c10::DataPtr allocateWithAddress(size_t bytes, void* ptr) override {
+    const Request request = OnCurrentStream(bytes);
+    if (bytes == 0) return Own(nullptr, request.device);
+    const std::shared_ptr<Pool> pool = The<PoolTable>().Route(request);
+    TORCH_CHECK(pool != nullptr,
+                "blockyard: only a private pool can allocate at an address");
+    ClaimBlock(ptr, request, pool->Part(),
+               The<History>().TakeStack(caching::RecordContext::STATE));
+    return Own(ptr, request.device);
   }
   bool checkPoolLiveAllocations(
       Device device, PoolName pool,
@@ -186,6 +214,9 @@ class DeviceAllocator final : public caching::CUDAAllocator {
 
   // Snapshots and history.
   caching::SnapshotInfo snapshot(PoolName pool, bool with_history) override {
+    // NCCL attaches a tracker, and then asks what the pool has so far.
+    if (pool != kNoPool && The<History>().has_trackers())
+      The<PoolTable>().PrepareToRegister(pool);
     return TakeSnapshot(device_count_, pool, with_history);
   }
   bool isHistoryEnabled() override { return The<History>().is_enabled(); }
@@ -195,8 +226,7 @@ class DeviceAllocator final : public caching::CUDAAllocator {
                      const std::vector<std::string>& skipped) override {
     History::Options options = {enabled, take_stack, max_entries, when};
     for (const std::string& action : skipped) {
-      options.skipped.push_back(
-          c10::CachingDeviceAllocator::parseTraceEntryAction(action));
+      options.skipped.push_back(release::ParseAction(action));
     }
     The<History>().Configure(std::move(options), clear);
   }
@@ -216,6 +246,21 @@ class DeviceAllocator final : public caching::CUDAAllocator {
   }
   std::string getUserMetadata() override {
     return History::labels().user_metadata;
+  }
+  bool supportsUserMetadata() override { return true; }
+  void annotateMemory(const void* ptr, const std::string& metadata) override {
+    const std::optional<BlockInfo> block = FindBlock(ptr);
+    TORCH_CHECK(block.has_value(), "blockyard: no live block is at ", ptr);
+    TraceEntry entry =
+        BlockEntry(TraceEntry::ALLOC, *block,
+                   The<History>().TakeStack(caching::RecordContext::ALLOC));
+    release::MakeAnnotation(entry);
+    release::SetUserMetadata(entry, metadata);
+    The<History>().Note(std::move(entry));
+  }
+  Stack getContextForPointer(const void* ptr) override {
+    const std::optional<BlockInfo> block = FindBlock(ptr);
+    return block ? The<History>().StackOfBlock(block->ptr) : nullptr;
   }
   void attachAllocatorTraceTracker(
       caching::AllocatorTraceTracker tracker) override {
@@ -248,42 +293,6 @@ class DeviceAllocator final : public caching::CUDAAllocator {
     return Replaced().getIpcDevPtr(std::move(handle));
   }
 
-#if BLOCKYARD_TORCH_SINCE(2, 12)
-  // blockyard turns down no request without trying it.
-  void attachOomRejectionObserver(
-      caching::OomRejectionObserver /*observer*/) override {}
-  Stack getContextForPointer(const void* ptr) override {
-    const std::optional<BlockInfo> block = FindBlock(ptr);
-    return block ? The<History>().StackOfBlock(block->ptr) : nullptr;
-  }
-#endif
-
-#if BLOCKYARD_TORCH_SINCE(2, 13)
-  c10::DataPtr allocateWithAddress(size_t bytes, void* ptr) override {
-    const Request request = OnCurrentStream(bytes);
-    if (bytes == 0) return Own(nullptr, request.device);
-    const std::shared_ptr<Pool> pool = The<PoolTable>().Route(request);
-    TORCH_CHECK(pool != nullptr,
-                "blockyard: only a private pool can allocate at an address");
-    ClaimBlock(ptr, request, pool->main(),
-               The<History>().TakeStack(caching::RecordContext::STATE));
-    return Own(ptr, request.device);
-  }
-#endif
-
-#if BLOCKYARD_TORCH_SINCE(2, 14)
-  bool supportsUserMetadata() override { return true; }
-  void annotateMemory(const void* ptr, const std::string& metadata) override {
-    const std::optional<BlockInfo> block = FindBlock(ptr);
-    TORCH_CHECK(block.has_value(), "blockyard: no live block is at ", ptr);
-    TraceEntry entry =
-        BlockEntry(TraceEntry::ANNOTATE, *block,
-                   The<History>().TakeStack(caching::RecordContext::ALLOC));
-    entry.user_metadata_ = metadata;
-    The<History>().Note(std::move(entry));
-  }
-#endif
-
  private:
   Request OnCurrentStream(size_t bytes) const {
     Device device = 0;
@@ -307,6 +316,7 @@ class DeviceAllocator final : public caching::CUDAAllocator {
   std::once_flag replaced_started_;
   std::atomic<int> device_count_ = 0;
   std::atomic<bool> enabled_ = true;
+  std::atomic<int> marked_captures_ = 0;
 };
 
 }  // namespace

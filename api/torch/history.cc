@@ -31,17 +31,14 @@ TraceEntry MakeEntry(TraceEntry::Action action, int device, const void* ptr,
                      size_t bytes, void* stream, blockyard_pool pool,
                      Stack stack) {
   const History::Labels& labels = History::labels();
-  return {
-      action,
-      static_cast<c10::DeviceIndex>(device),
-      reinterpret_cast<size_t>(ptr),
-      bytes,
-      stream,
-      The<PoolTable>().NameOf(device, pool),
-      c10::getApproximateTime(),
+  TraceEntry entry(
+      action, static_cast<c10::DeviceIndex>(device),
+      reinterpret_cast<size_t>(ptr), bytes, static_cast<cudaStream_t>(stream),
+      The<PoolTable>().NameOf(device, pool), c10::getApproximateTime(),
       std::move(stack),
-      labels.compile_contexts.empty() ? "N/A" : labels.compile_contexts.back(),
-      labels.user_metadata};
+      labels.compile_contexts.empty() ? "N/A" : labels.compile_contexts.back());
+  release::SetUserMetadata(entry, labels.user_metadata);
+  return entry;
 }
 
 TraceEntry BlockEntry(TraceEntry::Action action, const BlockInfo& block,
@@ -79,6 +76,11 @@ bool History::is_enabled() {
   if (!is_wanted()) return false;
   const std::lock_guard lock(mutex_);
   return options_.enabled;
+}
+
+bool History::has_trackers() {
+  const std::lock_guard lock(mutex_);
+  return !trackers_->empty();
 }
 
 void History::AddTracker(caching::AllocatorTraceTracker tracker) {
@@ -179,7 +181,7 @@ void History::NoteMapping(const blockyard_event& event) {
   TraceEntry entry =
       MakeEntry(arrives ? TraceEntry::SEGMENT_ALLOC : TraceEntry::SEGMENT_FREE,
                 event.device, event.ptr, event.bytes, event.stream, event.pool,
-                labels().request);
+                labels().call);
   if (event.backing == BLOCKYARD_BACKING_PAGES) {
     entry.action_ =
         arrives ? TraceEntry::SEGMENT_MAP : TraceEntry::SEGMENT_UNMAP;

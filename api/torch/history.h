@@ -16,9 +16,6 @@
 
 namespace blockyard::shim {
 
-using caching::TraceEntry;
-using Annotation = c10::CachingDeviceAllocator::AnnotationEntry;
-
 // Memory history, and the trackers that follow it as it happens. Thread-safe.
 // Taking a stack needs Python's lock, so it is never done under mutex_.
 class History {
@@ -35,7 +32,7 @@ class History {
   struct Labels {
     std::vector<std::string> compile_contexts;
     std::string user_metadata;
-    Stack request;  // That of the allocation under way.
+    Stack call;  // That of the call under way; see CallStack.
   };
 
   // Whether there is a history or a tracker to tell.
@@ -44,6 +41,7 @@ class History {
 
   void Configure(Options options, bool clear);
   bool is_enabled();
+  bool has_trackers();
   void AddTracker(caching::AllocatorTraceTracker tracker);
 
   // This thread's stack, if the options ask for stacks at `level`.
@@ -81,6 +79,22 @@ class History {
   std::deque<Annotation> annotations_;
   Stacks block_stacks_;
   Stacks segment_stacks_;
+};
+
+// While it lives, the memory that this thread gets from the driver or gives
+// back is entered in the history with this thread's present stack.
+class CallStack {
+ public:
+  // Takes a stack only if the options ask for stacks at `level`.
+  explicit CallStack(caching::RecordContext level)
+      : outer_(std::exchange(History::labels().call,
+                             The<History>().TakeStack(level))) {}
+  CallStack(const CallStack&) = delete;
+  CallStack& operator=(const CallStack&) = delete;
+  ~CallStack() { History::labels().call = std::move(outer_); }
+
+ private:
+  Stack outer_;
 };
 
 // An entry for this thread, now.

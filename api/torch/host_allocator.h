@@ -1,13 +1,14 @@
 #ifndef BLOCKYARD_API_TORCH_HOST_ALLOCATOR_H_
 #define BLOCKYARD_API_TORCH_HOST_ALLOCATOR_H_
 
-#include <ATen/core/CachingHostAllocator.h>
-
 namespace blockyard::shim {
 
-// blockyard as PyTorch's allocator of pinned memory, never destroyed.
-// `replaced`, which may be null, looks after the blocks that it has given out.
-at::HostAllocator* NewHostAllocator(at::HostAllocator* replaced);
+// Makes blockyard PyTorch's allocator of pinned memory. The one before it still
+// looks after the blocks that it has given out.
+void InstallHostAllocator();
+// Leaves pinned memory to PyTorch's own allocator for good, unless blockyard's
+// is in use already. Returns whether PyTorch's serves now.
+bool YieldPinnedMemory();
 
 }  // namespace blockyard::shim
 

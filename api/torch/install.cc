@@ -1,7 +1,6 @@
 #include <c10/core/Allocator.h>
 #include <c10/util/Exception.h>
 
-#include <cstdint>
 #include <exception>
 #include <mutex>
 #include <string>
@@ -10,6 +9,7 @@
 #include "api/torch/core.h"
 #include "api/torch/device_allocator.h"
 #include "api/torch/host_allocator.h"
+#include "api/torch/pool_table.h"
 #include "api/torch/settings.h"
 
 namespace blockyard {
@@ -28,12 +28,8 @@ void InstallInTorch() {
   shim::The<shim::Settings>().Attach();
   auto* const allocator = shim::NewDeviceAllocator(replaced);
   shim::caching::allocator.store(allocator);
-  // These ignore an allocator of a lower priority than PyTorch's own.
-  constexpr uint8_t kPriority = UINT8_MAX;
-  c10::SetAllocator(c10::kCUDA, allocator, kPriority);
-  at::setHostAllocator(at::kCUDA,
-                       shim::NewHostAllocator(at::getHostAllocator(at::kCUDA)),
-                       kPriority);
+  c10::SetAllocator(c10::kCUDA, allocator, shim::kTopPriority);
+  shim::InstallHostAllocator();
 }
 
 namespace shim {
@@ -61,6 +57,20 @@ extern "C" {
 
 C10_EXPORT const char* blockyard_internal_torch_install() {
   return ErrorOf(InstallInTorch);
+}
+
+C10_EXPORT const char* blockyard_internal_torch_set_registration_probe(
+    bool (*may_register)()) {
+  return ErrorOf([&] { The<PoolTable>().SetRegistrationProbe(may_register); });
+}
+
+C10_EXPORT const char* blockyard_internal_torch_set_settings(const char* text) {
+  return ErrorOf([&] { release::SetSettings(text); });
+}
+
+C10_EXPORT const char* blockyard_internal_torch_uses_pages(bool* pages) {
+  *pages = Settings::uses_pages();
+  return nullptr;
 }
 
 C10_EXPORT const char* blockyard_internal_torch_prefer_segments(bool* changed) {

@@ -1,9 +1,7 @@
 #include "api/torch/pool.h"
 
-#include <c10/core/AllocatorConfig.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAGuard.h>
-#include <c10/util/ScopeExit.h>
 
 #include <exception>
 #include <memory>
@@ -11,7 +9,8 @@
 #include <optional>
 #include <unordered_map>
 #include <utility>
-#include <vector>
+
+#include "api/torch/settings.h"
 
 namespace blockyard::shim {
 namespace {
@@ -67,33 +66,62 @@ void ReturnSegment(void* /*context*/, void* segment, size_t /*bytes*/,
   }
 }
 
-bool IsStillLive(const BlockInfo& block) {
-  const std::optional<BlockInfo> now = FindBlock(block.ptr);
-  return now.has_value() && now->id == block.id;
-}
-
 }  // namespace
 
-Pool::Pool(c10::DeviceIndex device, int backing, Source source,
+Pool::Pool(c10::DeviceIndex device, Source source,
            std::function<void(blockyard_pool)> on_create)
     : device_(device),
-      backing_(backing),
       source_(std::move(source)),
       on_create_(std::move(on_create)),
-      main_(Create()) {}
+      needs_segments_(source_ != nullptr) {}
 
 Pool::~Pool() {
-  // These fail only in a forked child, where there is nothing to release.
-  blockyard_pool_release(nullptr, device_, main_);
-  for (const Slot& slot : slots_) {
-    blockyard_pool_release(nullptr, device_, slot.pool);
-  }
+  // This fails only in a forked child, where there is nothing to release.
+  for (const auto& [backing, part] : parts_)
+    blockyard_pool_release(nullptr, device_, part);
 }
 
-int Pool::Allocate(void** ptr, const Request& request) {
-  if (!splits_) return AllocateAlone(ptr, request);
-  return blockyard_allocator_malloc(nullptr, ptr, request.bytes, device_,
-                                    request.stream, main_);
+bool Pool::is_unused() {
+  const std::lock_guard lock(mutex_);
+  return parts_.empty();
+}
+
+bool Pool::KeepToSegments() {
+  const std::lock_guard lock(mutex_);
+  return !std::exchange(needs_segments_, true) &&
+         parts_.contains(BLOCKYARD_BACKING_PAGES);
+}
+
+void Pool::StopSplitting() {
+  const std::lock_guard lock(mutex_);
+  TORCH_CHECK(parts_.empty() || !splits_,
+              "blockyard: a memory pool cannot stop splitting once it is used");
+  splits_ = false;
+  needs_segments_ = true;
+}
+
+blockyard_pool Pool::Part() {
+  const std::lock_guard lock(mutex_);
+  const int backing = needs_segments_ || !Settings::uses_pages()
+                          ? BLOCKYARD_BACKING_SEGMENTS
+                          : BLOCKYARD_BACKING_PAGES;
+  if (const auto found = parts_.find(backing); found != parts_.end())
+    return found->second;
+
+  blockyard_pool_options options = {.struct_size = sizeof(options),
+                                    .backing = backing,
+                                    .locked = 1,
+                                    .whole_segments = splits_ ? 0 : 1};
+  if (source_ != nullptr) {
+    options.allocate = LeaseSegment;
+    options.deallocate = ReturnSegment;
+    options.context = const_cast<Source*>(&source_);
+  }
+  blockyard_pool part = 0;
+  Check(blockyard_pool_create(nullptr, &part, device_, &options));
+  parts_[backing] = part;
+  on_create_(part);
+  return part;
 }
 
 std::optional<int32_t> Pool::SourceOrder(const void* segment) {
@@ -102,60 +130,6 @@ std::optional<int32_t> Pool::SourceOrder(const void* segment) {
   const auto found = leases.of_segment.find(segment);
   if (found == leases.of_segment.end()) return std::nullopt;
   return found->second.order;
-}
-
-blockyard_pool Pool::Create() {
-  blockyard_pool_options options = {
-      .struct_size = sizeof(options), .backing = backing_, .locked = 1};
-  if (source_ != nullptr) {
-    options.allocate = LeaseSegment;
-    options.deallocate = ReturnSegment;
-    options.context = const_cast<Source*>(&source_);
-  }
-  blockyard_pool pool = 0;
-  Check(blockyard_pool_create(nullptr, &pool, device_, &options));
-  on_create_(pool);
-  return pool;
-}
-
-int Pool::AllocateAlone(void** ptr, const Request& request) {
-  std::vector<Slot> tried;
-  const auto put_back = c10::make_scope_exit([&] {
-    const std::lock_guard lock(mutex_);
-    slots_.insert(slots_.end(), tried.begin(), tried.end());
-  });
-  while (true) {
-    const std::optional<Slot> vacant = TakeSlot(request);
-    Slot& slot = tried.emplace_back(vacant ? *vacant : Slot{.pool = Create()});
-    const int code = blockyard_allocator_malloc(
-        nullptr, ptr, request.bytes, device_, request.stream, slot.pool);
-    if (code != BLOCKYARD_OK) return code;
-    slot.last_block = FindBlock(*ptr).value();
-    if (*ptr == slot.last_block.base) return code;
-    // The slot's last block is still in use on a recorded stream.
-    Check(blockyard_free(*ptr));
-    TORCH_CHECK(vacant, "blockyard: a new pool's block starts no segment");
-  }
-}
-
-std::optional<Pool::Slot> Pool::TakeSlot(const Request& request) {
-  const bool is_small = request.bytes <= c10::CachingAllocator::kSmallSize;
-  const std::lock_guard lock(mutex_);
-  auto best = slots_.end();
-  for (auto slot = slots_.begin(); slot != slots_.end(); ++slot) {
-    const BlockInfo& block = slot->last_block;
-    if (block.base_bytes >= request.bytes && block.stream == request.stream &&
-        (block.is_small != 0) == is_small &&
-        (best == slots_.end() ||
-         block.base_bytes < best->last_block.base_bytes) &&
-        !IsStillLive(block)) {
-      best = slot;
-    }
-  }
-  if (best == slots_.end()) return std::nullopt;
-  const Slot taken = *best;
-  slots_.erase(best);
-  return taken;
 }
 
 }  // namespace blockyard::shim

@@ -1,61 +1,87 @@
 #include "api/torch/pool_table.h"
 
+#include <c10/cuda/CUDAException.h>
+
 #include <algorithm>
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <thread>
-#include <unordered_set>
 #include <utility>
 #include <vector>
 
-#include "api/torch/settings.h"
-
 namespace blockyard::shim {
+namespace {
 
-void PoolTable::Retain(c10::DeviceIndex device, c10::MempoolId_t name,
+bool IsCapturing(cudaStream_t stream) {
+  if (stream == nullptr) return false;
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &status));
+  return status != cudaStreamCaptureStatusNone;
+}
+
+}  // namespace
+
+void PoolTable::Retain(c10::DeviceIndex device, PoolName name,
                        std::shared_ptr<caching::CUDAAllocator> source) {
-  // NCCL registers a MemPool segment by segment.
-  RetainWith({device, name}, BLOCKYARD_BACKING_SEGMENTS, std::move(source));
-}
-
-void PoolTable::Release(c10::DeviceIndex device, c10::MempoolId_t name) {
-  std::shared_ptr<Pool> pool;  // Destroyed outside the lock.
   const std::lock_guard lock(mutex_);
-  Entry& entry = At({device, name});
-  if (--entry.users > 0) return;
-  pool = std::move(entry.pool);
-  entries_.erase({device, name});
+  AddUser({device, name}, std::move(source)).is_mem_pool = true;
 }
 
-int PoolTable::UseCount(c10::DeviceIndex device, c10::MempoolId_t name) {
+void PoolTable::Release(c10::DeviceIndex device, PoolName name) {
+  std::shared_ptr<Pool> pool;  // Destroyed outside the lock.
+  {
+    const std::lock_guard lock(mutex_);
+    Entry& entry = At({device, name});
+    if (--entry.users > 0) return;
+    pool = std::move(entry.pool);
+    entries_.erase({device, name});
+  }
+  ForgetEmptyParts();
+  const std::lock_guard lock(names_mutex_);
+  for (const auto& [part, its_name] : names_) {
+    if (part.first == device && its_name == name) released_.insert(part);
+  }
+}
+
+int PoolTable::UseCount(c10::DeviceIndex device, PoolName name) {
   const std::lock_guard lock(mutex_);
   const auto found = entries_.find({device, name});
   return found == entries_.end() ? 0 : found->second.users;
 }
 
-std::shared_ptr<Pool> PoolTable::Get(c10::DeviceIndex device,
-                                     c10::MempoolId_t name) {
+std::shared_ptr<Pool> PoolTable::Get(c10::DeviceIndex device, PoolName name) {
   const std::lock_guard lock(mutex_);
   return At({device, name}).pool;
 }
 
-void PoolTable::BeginRoute(c10::DeviceIndex device, c10::MempoolId_t name,
+void PoolTable::BeginRoute(c10::DeviceIndex device, PoolName name,
                            Filter filter) {
-  const int backing = Settings::default_pool() == BLOCKYARD_POOL_LEGACY
-                          ? BLOCKYARD_BACKING_SEGMENTS
-                          : BLOCKYARD_BACKING_DEFAULT;
-  std::shared_ptr<Pool> pool = RetainWith({device, name}, backing, nullptr);
-  // PyTorch does not say whether a capture will follow.
-  Check(blockyard_capture_begin(nullptr, device));
-  const std::lock_guard lock(mutex_);
+  cudaStream_t stream = Introduce(c10::cuda::getCurrentCUDAStream(device));
+  // A graph's filter takes only streams in its capture, which has yet to begin.
+  // That of a MemPool takes this thread's stream already.
+  const bool is_capture = IsCapturing(stream) || !filter(stream);
+
+  std::unique_lock lock(mutex_);
+  const Entry entry = AddUser({device, name}, nullptr);
+  lock.unlock();
+  bool (*const may_register)() = may_register_;
+  if (entry.is_mem_pool && entry.pool->is_unused() && may_register != nullptr &&
+      may_register())
+    entry.pool->KeepToSegments();
+  if (is_capture) Check(blockyard_capture_begin(nullptr, device));
+
+  lock.lock();
   routes_.push_back({.key = {device, name},
-                     .pool = std::move(pool),
+                     .pool = entry.pool,
                      .filter = std::move(filter),
-                     .thread = std::this_thread::get_id()});
+                     .thread = std::this_thread::get_id(),
+                     .announced = is_capture});
   route_count_ = routes_.size();
 }
 
-void PoolTable::EndRoute(c10::DeviceIndex device, c10::MempoolId_t name) {
+void PoolTable::EndRoute(c10::DeviceIndex device, PoolName name) {
   ActiveRoute ended;  // Destroyed outside the lock.
   {
     const std::lock_guard lock(mutex_);
@@ -75,10 +101,11 @@ void PoolTable::EndRoute(c10::DeviceIndex device, c10::MempoolId_t name) {
     routes_.erase(found);
     route_count_ = routes_.size();
   }
-  Check(blockyard_capture_end(nullptr, device));
+  if (ended.announced) Check(blockyard_capture_end(nullptr, device));
 }
 
 std::shared_ptr<Pool> PoolTable::Route(const Request& request) {
+  AnnounceIfCapturing(request.device, request.stream);
   // Filters run under the lock, as what they refer to may die with their route.
   const std::lock_guard lock(mutex_);
   const auto found = std::find_if(routes_.rbegin(), routes_.rend(),
@@ -89,8 +116,38 @@ std::shared_ptr<Pool> PoolTable::Route(const Request& request) {
   return found == routes_.rend() ? nullptr : found->pool;
 }
 
-void PoolTable::SetSpare(c10::DeviceIndex device, c10::MempoolId_t name,
-                         bool spare) {
+void PoolTable::AnnounceIfCapturing(c10::DeviceIndex device,
+                                    cudaStream_t stream) {
+  const std::lock_guard lock(mutex_);
+  ActiveRoute* newest = nullptr;
+  for (ActiveRoute& route : routes_) {
+    if (route.key.first != device) continue;
+    if (route.announced) return;
+    newest = &route;
+  }
+  if (newest == nullptr || !IsCapturing(stream)) return;
+  Check(blockyard_capture_begin(nullptr, device));
+  newest->announced = true;
+}
+
+void PoolTable::PrepareToRegister(PoolName name) {
+  bool has_pages = false;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const auto& [key, entry] : entries_) {
+      if (key.second == name && entry.is_mem_pool)
+        has_pages |= entry.pool->KeepToSegments();
+    }
+  }
+  if (!has_pages) return;
+  TORCH_WARN(
+      "blockyard: memory pool (", name.first, ", ", name.second,
+      ") has tensors on pages, which NCCL before 2.29 registers wrongly. To "
+      "register the pool, start the process group before its first use, or set "
+      "expandable_segments:False.");
+}
+
+void PoolTable::SetSpare(c10::DeviceIndex device, PoolName name, bool spare) {
   const std::lock_guard lock(mutex_);
   At({device, name}).spare = spare;
 }
@@ -104,44 +161,47 @@ std::vector<std::shared_ptr<Pool>> PoolTable::Spares(c10::DeviceIndex device) {
   return spares;
 }
 
-c10::MempoolId_t PoolTable::NameOf(int device, blockyard_pool pool) {
-  if (pool == BLOCKYARD_POOL_DEFAULT) return kNoPool;
+PoolName PoolTable::NameOf(int device, blockyard_pool part) {
+  if (part == BLOCKYARD_POOL_DEFAULT) return kNoPool;
   const std::lock_guard lock(names_mutex_);
-  const auto found = names_.find({device, pool});
+  const auto found = names_.find({device, part});
   return found == names_.end() ? kNoPool : found->second;
 }
 
-void PoolTable::EmptyCache(c10::DeviceIndex device, c10::MempoolId_t name) {
-  const std::vector<blockyard_pool> released = Released(device, name);
-  if (name != kNoPool && released.empty()) return;
-  Check(blockyard_empty_cache(device));
-  if (released.empty()) return;
-
-  std::unordered_set<blockyard_pool> with_memory;
-  for (const BlockInfo& block : AllBlocks(device)) {
-    with_memory.insert(block.pool);
-  }
+std::map<PoolName, std::vector<blockyard_pool>> PoolTable::PartsByName(
+    int device) {
+  std::map<PoolName, std::vector<blockyard_pool>> parts;
   const std::lock_guard lock(names_mutex_);
-  for (const blockyard_pool pool : released) {
-    if (!with_memory.contains(pool)) names_.erase({device, pool});
+  for (const auto& [part, name] : names_) {
+    if (part.first == device) parts[name].push_back(part.second);
   }
+  return parts;
 }
 
-std::shared_ptr<Pool> PoolTable::RetainWith(
-    const Key& key, int backing,
-    std::shared_ptr<caching::CUDAAllocator> source) {
-  const std::lock_guard lock(mutex_);
+void PoolTable::EmptyCache(c10::DeviceIndex device, PoolName name) {
+  if (name == kNoPool) {
+    Check(blockyard_empty_cache(device));
+  } else {
+    const std::vector<blockyard_pool> parts = PartsByName(device)[name];
+    for (const blockyard_pool part : parts)
+      Check(blockyard_pool_empty_cache(nullptr, device, part));
+  }
+  ForgetEmptyParts();
+}
+
+PoolTable::Entry& PoolTable::AddUser(
+    const Key& key, std::shared_ptr<caching::CUDAAllocator> source) {
   auto found = entries_.find(key);
   if (found == entries_.end()) {
     auto pool = std::make_shared<Pool>(
-        key.first, backing, std::move(source), [this, key](blockyard_pool id) {
-          const std::lock_guard names_lock(names_mutex_);
-          names_[{key.first, id}] = key.second;
+        key.first, std::move(source), [this, key](blockyard_pool part) {
+          const std::lock_guard lock(names_mutex_);
+          names_[{key.first, part}] = key.second;
         });
     found = entries_.emplace(key, Entry{.pool = std::move(pool)}).first;
   }
   ++found->second.users;
-  return found->second.pool;
+  return found->second;
 }
 
 PoolTable::Entry& PoolTable::At(const Key& key) {
@@ -152,18 +212,16 @@ PoolTable::Entry& PoolTable::At(const Key& key) {
   return found->second;
 }
 
-std::vector<blockyard_pool> PoolTable::Released(c10::DeviceIndex device,
-                                                c10::MempoolId_t name) {
-  std::vector<blockyard_pool> released;
-  const std::lock_guard lock(mutex_);
-  const std::lock_guard names_lock(names_mutex_);
-  for (const auto& [pool, its_name] : names_) {
-    if (pool.first == device && (name == kNoPool || name == its_name) &&
-        !entries_.contains({device, its_name})) {
-      released.push_back(pool.second);
-    }
-  }
-  return released;
+void PoolTable::ForgetEmptyParts() {
+  const std::lock_guard lock(names_mutex_);
+  std::erase_if(released_, [this](const Part& part) {
+    uint64_t bytes = 0;
+    // This fails only in a forked child, which has no memory.
+    blockyard_pool_stat(nullptr, part.first, part.second,
+                        "reserved_bytes.all.current", &bytes);
+    if (bytes == 0) names_.erase(part);
+    return bytes == 0;
+  });
 }
 
 }  // namespace blockyard::shim

@@ -1,7 +1,5 @@
 #include "api/torch/segments.h"
 
-#include <c10/core/AllocatorConfig.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <iterator>
@@ -54,8 +52,8 @@ SegmentInfo StartSegment(const BlockInfo& block, size_t index) {
   segment.owner_private_pool_id =
       The<PoolTable>().NameOf(block.device, block.pool);
   // Ranks register their segments together, in this order.
-  segment.registration_counter =
-      Pool::SourceOrder(block.ptr).value_or(static_cast<int32_t>(index));
+  release::SetRegistrationOrder(segment, Pool::SourceOrder(block.ptr).value_or(
+                                             static_cast<int32_t>(index)));
   segment.context_when_allocated = The<History>().StackOfSegment(block.ptr);
   return segment;
 }
@@ -76,7 +74,7 @@ void AddBlock(SegmentInfo& segment, const BlockInfo& block) {
     shown.context_when_allocated = The<History>().StackOfBlock(block.ptr);
   }
   if (!segment.is_expandable && segment.stream == nullptr) {
-    segment.stream = block.stream;
+    segment.stream = static_cast<cudaStream_t>(block.stream);
   }
 }
 
@@ -116,7 +114,7 @@ class AddressSet {
 };
 
 TraceEntry AsMapping(TraceEntry::Action action, TraceEntry entry) {
-  constexpr size_t kUnit = c10::CachingAllocator::kMinBlockSize;
+  constexpr size_t kUnit = 512;  // Blocks are rounded to this.
   entry.action_ = action;
   entry.size_ = (entry.size_ + kUnit - 1) / kUnit * kUnit;
   entry.stream_ = nullptr;
@@ -160,22 +158,22 @@ std::vector<TraceEntry> WithMoves(const std::vector<TraceEntry>& trace,
 }
 
 caching::AllocatorConfigInfo DescribeSettings() {
-  using Config = c10::CachingAllocator::AcceleratorAllocatorConfig;
+  const release::Config config = Settings::OfPyTorch();
   caching::AllocatorConfigInfo settings = {};
-  settings.max_split_size = Config::max_split_size();
+  settings.garbage_collection_threshold = config.garbage_collection_threshold;
+  settings.max_split_size = config.max_split_size;
   settings.pinned_num_register_threads = 1;
-  settings.expandable_segments =
-      Settings::default_pool() == BLOCKYARD_POOL_DEFAULT &&
-      Option("backing") != "segments";
-  settings.last_allocator_settings = Config::last_allocator_settings();
-  settings.roundup_power2_divisions.resize(
-      Config::roundup_power2_divisions().size());
+  settings.pinned_use_host_register = config.pins_by_registering;
+  settings.expandable_segments = Settings::uses_pages();
+  settings.last_allocator_settings = config.last_text;
+  settings.roundup_power2_divisions.resize(config.rounding_intervals);
+  release::SetReusesInCapture(settings, config.reuses_in_capture);
   return settings;
 }
 
 }  // namespace
 
-caching::SnapshotInfo TakeSnapshot(int device_count, c10::MempoolId_t pool,
+caching::SnapshotInfo TakeSnapshot(int device_count, PoolName pool,
                                    bool with_history) {
   auto& history = The<History>();
   caching::SnapshotInfo snapshot;

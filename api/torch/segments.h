@@ -11,7 +11,7 @@ namespace blockyard::shim {
 // Every block is shown where its tensor points. So one that is made of moved
 // pages is a segment of its own, and leaves gaps in the segments that those
 // pages came from.
-caching::SnapshotInfo TakeSnapshot(int device_count, c10::MempoolId_t pool,
+caching::SnapshotInfo TakeSnapshot(int device_count, PoolName pool,
                                    bool with_history);
 
 }  // namespace blockyard::shim

@@ -1,24 +1,30 @@
 #include "api/torch/settings.h"
 
-#include <c10/core/AllocatorConfig.h>
-#include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/util/ScopeExit.h>
 #include <c10/util/env.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cstdint>
+#include <functional>
 #include <iomanip>
 #include <locale>
 #include <mutex>
+#include <optional>
 #include <sstream>
 #include <string>
-#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "api/torch/core.h"
+#include "api/torch/host_allocator.h"
 
 namespace blockyard::shim {
 namespace {
+
+// Unless this is 0, NCCL registers the buffers that it meets in a capture.
+// Before 2.29 it takes the first page of such a buffer for all of it.
+constexpr const char* kNcclGraphRegister = "NCCL_GRAPH_REGISTER";
 
 thread_local bool pytorch_is_parsing = false;
 
@@ -28,12 +34,6 @@ void LetPyTorchParse(const Parse& parse) {
   const auto restore =
       c10::make_scope_exit([=] { pytorch_is_parsing = before; });
   parse();
-}
-
-// The older name wins, as it does in PyTorch.
-std::string SettingsInEnvironment() {
-  return c10::utils::get_env("PYTORCH_CUDA_ALLOC_CONF")
-      .value_or(c10::utils::get_env("PYTORCH_ALLOC_CONF").value_or(""));
 }
 
 bool NcclRegistersAllTensors() {
@@ -47,12 +47,59 @@ bool NcclRegistersAllTensors() {
   return false;
 }
 
-bool Mentions(const std::string& options, std::string_view key) {
-  const c10::CachingAllocator::ConfigTokenizer words(options);
-  for (size_t i = 0; i + 1 < words.size(); ++i) {
-    if (words[i] == key && words[i + 1] == ":") return true;
+// The keys and values of "key:value,key:[a:b,c:d]", without white space.
+std::vector<std::pair<std::string, std::string>> SplitSettings(
+    std::string text) {
+  std::erase_if(text, [](unsigned char c) { return std::isspace(c) != 0; });
+  std::vector<std::pair<std::string, std::string>> settings;
+  for (size_t begin = 0; begin < text.size();) {
+    const size_t colon = text.find(':', begin);
+    if (colon == std::string::npos) break;
+    const size_t last = text[colon + 1] == '[' ? text.find(']', colon) : colon;
+    const size_t end = std::min(text.find(',', last), text.size());
+    begin = text.find_first_not_of(',', begin);
+    settings.emplace_back(text.substr(begin, colon - begin),
+                          text.substr(colon + 1, end - colon - 1));
+    begin = end + 1;
   }
-  return false;
+  return settings;
+}
+
+bool IsInBlockyardConf(const std::string& key) {
+  return std::ranges::any_of(
+      SplitSettings(c10::utils::get_env("BLOCKYARD_CONF").value_or("")),
+      [&](const auto& setting) { return setting.first == key; });
+}
+
+std::string AsShare(double fraction) {
+  std::ostringstream share;
+  share.imbue(std::locale::classic());
+  share << std::fixed << std::setprecision(12) << fraction * 100 << '%';
+  return share.str();
+}
+
+// PyTorch takes sizes that blockyard's option does not.
+std::optional<std::string> AsMaxSplitSize(size_t bytes) {
+  constexpr size_t kLeast = size_t{20} << 20;
+  constexpr size_t kMoreThanAnyDevice = size_t{1} << 50;
+  if (bytes >= kMoreThanAnyDevice) return std::nullopt;
+  return std::to_string(std::max(bytes, kLeast));
+}
+
+// Whether `key` has asked for a way to pin memory that only PyTorch has.
+bool NeedsOwnPinning(const std::string& key, const release::Config& config) {
+  return (key == "pinned_use_cuda_host_register" &&
+          config.pins_by_registering) ||
+         (key == "pinned_reserve_segment_size_mb" &&
+          config.reserves_pinned_segment) ||
+         (key == "pinned_max_cached_size_mb" &&
+          config.limits_cached_pinned_size);
+}
+
+// These tune how PyTorch cuts its own segments. docs/pytorch.md has all keys.
+bool IsAboutOwnSizes(const std::string& key) {
+  return key == "roundup_power2_divisions" ||
+         key == "max_non_split_rounding_mb" || key == "large_segment_size_mb";
 }
 
 void CheckFraction(double fraction) {
@@ -80,41 +127,44 @@ void Cap(int device, double fraction) {
 }  // namespace
 
 void Settings::Attach() {
-  if (!Mentions(c10::utils::get_env("BLOCKYARD_CONF").value_or(""),
-                "handover")) {
-    Configure("handover:all_streams");
-  }
-  auto& hook =
-      c10::CachingAllocator::AcceleratorAllocatorConfig::getConfigParserHook();
-  hook = [this, before = hook](const std::string& text) {
-    if (before) LetPyTorchParse([&] { before(text); });
-    ReadEnvironment();
-    Apply(text);
-  };
+  if (!IsInBlockyardConf("handover")) Configure("handover:all_streams");
+  release::HookSettings(
+      [this](const std::string& text, const std::function<void()>& parse) {
+        LetPyTorchParse(parse);
+        ReadEnvironment();
+        Apply(text);
+      });
 }
 
 bool Settings::is_pytorch_parsing() { return pytorch_is_parsing; }
 
+release::Config Settings::OfPyTorch() {
+  release::Config config;
+  LetPyTorchParse([&] { config = release::ReadConfig(); });
+  return config;
+}
+
 void Settings::ReadEnvironment() {
-  LetPyTorchParse([] { caching::CUDAAllocatorConfig::instance(); });
   std::call_once(environment_read_, [this] {
     // NCCL then registers every range once, and forgets only whole segments.
     if (NcclRegistersAllTensors()) {
       TORCH_CHECK(Option("backing") != "pages",
                   "blockyard: TORCH_NCCL_USE_TENSOR_REGISTER_ALLOCATOR_HOOK "
                   "needs segments, but the backing option asks for pages");
+      const std::lock_guard lock(mutex_);
       nccl_registers_all_ = true;
-      ChooseBacking(/*pages=*/false);
     }
-    Apply(SettingsInEnvironment());
+    if (c10::utils::get_env(kNcclGraphRegister).value_or("0") != "0")
+      PreferSegments();
+    Apply(release::SettingsInEnvironment());
   });
 }
 
 bool Settings::PreferSegments() {
-  ReadEnvironment();
-  if (backing_chosen_ || !Option("backing").empty()) return false;
-  default_pool_ = BLOCKYARD_POOL_LEGACY;
-  return true;
+  const std::lock_guard lock(mutex_);
+  prefers_segments_ = true;
+  UpdateBacking();
+  return !chose_pages_.has_value() && Option("backing").empty();
 }
 
 void Settings::SetMemoryFraction(double fraction, int device) {
@@ -122,6 +172,7 @@ void Settings::SetMemoryFraction(double fraction, int device) {
   const std::lock_guard lock(mutex_);
   Cap(device, fraction);
   fractions_[device] = {fraction, LimitOf(device)};
+  UpdateBacking();
 }
 
 double Settings::MemoryFraction(int device) {
@@ -137,14 +188,74 @@ double Settings::MemoryFraction(int device) {
   return std::min(1.0, static_cast<double>(limit) / total);
 }
 
+void Settings::Apply(const std::string& text) {
+  // PyTorch has worked out what a text means, as for the keys that it omits.
+  const release::Config config = OfPyTorch();
+  std::vector<std::pair<std::string, std::string>> ignored;
+  {
+    const std::lock_guard lock(mutex_);
+    Override("max_split_size", AsMaxSplitSize(config.max_split_size), "none");
+    Override("reuse_in_capture", config.reuses_in_capture
+                                     ? std::optional<std::string>("true")
+                                     : std::nullopt);
+    collects_garbage_ = config.garbage_collection_threshold > 0;
+    Override("trim_threshold",
+             collects_garbage_
+                 ? std::optional(AsShare(config.garbage_collection_threshold))
+                 : std::nullopt);
+    for (const auto& [key, value] : SplitSettings(text)) {
+      std::string reason = ApplyKey(key, value, config);
+      if (!reason.empty() && ignored_.insert(key).second)
+        ignored.emplace_back(key, std::move(reason));
+    }
+    UpdateBacking();
+  }
+  if (uses_pages_)
+    c10::utils::set_env(kNcclGraphRegister, "0", /*overwrite=*/false);
+  for (const auto& [key, reason] : ignored) {
+    TORCH_WARN("blockyard: the allocator setting ", key, " has no effect ",
+               reason);
+  }
+}
+
+std::string Settings::ApplyKey(const std::string& key, const std::string& value,
+                               const release::Config& config) {
+  if (key == "expandable_segments") return ChooseBacking(value == "True");
+  if (key == "per_process_memory_fraction") SetCommonFraction(std::stod(value));
+  if (NeedsOwnPinning(key, config) && !YieldPinnedMemory())
+    return "once blockyard has begun to serve pinned memory";
+  if (IsAboutOwnSizes(key) || (key == "backend" && value != "native"))
+    return "under blockyard";
+  return "";
+}
+
+std::string Settings::ChooseBacking(bool pages) {
+  chose_pages_ = pages;
+  const std::string fixed = Option("backing");
+  if (!fixed.empty() && pages != (fixed == "pages"))
+    return "while the backing option is " + fixed;
+  return pages && nccl_registers_all_ ? "while NCCL registers all tensors" : "";
+}
+
+void Settings::UpdateBacking() {
+  // PyTorch collects garbage when no cached segment fits a request. Pages merge
+  // and so nearly always fit, which would keep the cache from ever shrinking.
+  const bool has_cap =
+      common_fraction_ < 1 ||
+      std::ranges::any_of(
+          fractions_, [](auto& set) { return set.second.value < 1; });
+  const bool pages_suit = !prefers_segments_ && !(collects_garbage_ && has_cap);
+  const std::string fixed = Option("backing");
+  uses_pages_ = fixed.empty()
+                    ? !nccl_registers_all_ && chose_pages_.value_or(pages_suit)
+                    : fixed == "pages";
+  default_pool_ = uses_pages_ || !fixed.empty() ? BLOCKYARD_POOL_DEFAULT
+                                                : BLOCKYARD_POOL_LEGACY;
+}
+
 void Settings::SetCommonFraction(double fraction) {
   CheckFraction(fraction);
-  std::ostringstream option;
-  option.imbue(std::locale::classic());
-  option << "limit:" << std::fixed << std::setprecision(12) << fraction * 100
-         << '%';
-  const std::lock_guard lock(mutex_);
-  Configure(option.str());
+  Configure("limit:" + AsShare(fraction));
   // An option that keeps its value would leave their own caps in place.
   for (const auto& [device, unused] : fractions_) Cap(device, fraction);
   fractions_.clear();
@@ -152,42 +263,16 @@ void Settings::SetCommonFraction(double fraction) {
   common_limit_ = Option("limit");
 }
 
-void Settings::Apply(const std::string& text) {
-  const c10::CachingAllocator::ConfigTokenizer words(text);
-  // Each setting is a key, a colon, a value and a comma.
-  for (size_t i = 0; i + 2 < words.size(); i = words.skipKey(i) + 2) {
-    const std::string& key = words[i];
-    const size_t value = i + 2;
-    if (key == "expandable_segments") {
-      ChooseBacking(words.toBool(value));
-    } else if (key == "max_split_size_mb") {
-      Configure("max_split_size:" + words[value] + "MiB");
-    } else if (key == "per_process_memory_fraction") {
-      SetCommonFraction(words.toDouble(value));
-    } else if (key != "backend" || words[value] != "native") {
-      Ignore(key, "under blockyard");
-    }
+void Settings::Override(const char* key,
+                        const std::optional<std::string>& value,
+                        const char* fallback) {
+  const std::string prefix = std::string(key) + ":";
+  if (value.has_value()) {
+    overridden_.try_emplace(key, Option(key));
+    Configure(prefix + *value);
+  } else if (const auto before = overridden_.extract(key)) {
+    Configure(prefix + (before.mapped().empty() ? fallback : before.mapped()));
   }
-}
-
-void Settings::ChooseBacking(bool pages) {
-  backing_chosen_ = true;
-  const std::string fixed = Option("backing");
-  if (!fixed.empty()) {
-    if (pages != (fixed == "pages")) {
-      Ignore("expandable_segments", "while the backing option is " + fixed);
-    }
-  } else if (pages && nccl_registers_all_) {
-    Ignore("expandable_segments", "while NCCL registers all tensors");
-  } else {
-    default_pool_ = pages ? BLOCKYARD_POOL_DEFAULT : BLOCKYARD_POOL_LEGACY;
-  }
-}
-
-void Settings::Ignore(const std::string& key, const std::string& reason) {
-  if (const std::lock_guard lock(mutex_); !ignored_.insert(key).second) return;
-  TORCH_WARN("blockyard: the allocator setting ", key, " has no effect ",
-             reason);
 }
 
 }  // namespace blockyard::shim

@@ -5,13 +5,13 @@
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 
 namespace blockyard::shim {
 namespace {
 
-using c10::CachingAllocator::StatArray;
 using caching::DeviceStats;
 using Level = c10::CachingAllocator::Stat;
 
@@ -91,6 +91,22 @@ DeviceStats ReadStats(int device) {
         ActiveBlocks(stats.allocation[kind], stats.active[kind]);
   }
   return stats;
+}
+
+StatArray ReadPoolBytes(int device, blockyard_pool pool) {
+  DeviceStats stats;
+  // Unlike a visit to all stats of the pool, this does not walk its blocks.
+  for (const char* kind : {"all", "small_pool", "large_pool"}) {
+    for (const char* field : {"current", "peak", "allocated", "freed"}) {
+      const std::string name =
+          std::string("reserved_bytes.") + kind + "." + field;
+      uint64_t value = 0;
+      // This fails only in a forked child, whose destructors get here.
+      blockyard_pool_stat(nullptr, device, pool, name.c_str(), &value);
+      *FieldOf(stats, name) = static_cast<int64_t>(value);
+    }
+  }
+  return stats.reserved_bytes;
 }
 
 }  // namespace blockyard::shim

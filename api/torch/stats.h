@@ -7,6 +7,8 @@ namespace blockyard::shim {
 
 // `device` may be BLOCKYARD_HOST. What blockyard does not count is 0.
 caching::DeviceStats ReadStats(int device);
+// The reserved bytes of one of blockyard's pools.
+StatArray ReadPoolBytes(int device, blockyard_pool pool);
 
 }  // namespace blockyard::shim
 

@@ -1,6 +1,5 @@
 #include "api/torch/support.h"
 
-#include <atomic>
 #include <cstddef>
 #include <stdexcept>
 #include <string>
@@ -9,8 +8,6 @@
 
 namespace blockyard::internal {
 namespace {
-
-constinit std::atomic<blockyard_pool> hook_pool = BLOCKYARD_POOL_DEFAULT;
 
 void ThrowIfFailed(int code) {
   if (code == BLOCKYARD_OK) return;
@@ -34,7 +31,7 @@ using namespace blockyard::internal;
 void* blockyard_internal_torch_malloc(size_t bytes, int device, void* stream) {
   void* ptr = nullptr;
   ThrowIfFailed(blockyard_allocator_malloc(nullptr, &ptr, bytes, device, stream,
-                                           hook_pool));
+                                           BLOCKYARD_POOL_LEGACY));
   return ptr;
 }
 
@@ -59,8 +56,4 @@ void blockyard_internal_torch_empty_cache() {
   for (int device = 0; device < count; ++device) {
     ThrowIfFailed(blockyard_empty_cache(device));
   }
-}
-
-void blockyard_internal_torch_use_segments() {
-  hook_pool = BLOCKYARD_POOL_LEGACY;
 }

@@ -11,14 +11,13 @@
 extern "C" {
 
 // For PyTorch's pluggable allocator, which needs no compiler. It checks no
-// result, so these throw std::runtime_error.
+// result, so these throw std::runtime_error. Blocks lie in segments, since
+// PyTorch does not tell this allocator when to grant peer access to pages.
 void* blockyard_internal_torch_malloc(size_t bytes, int device, void* stream);
 void blockyard_internal_torch_free(void* ptr, size_t bytes, int device,
                                    void* stream);
 void blockyard_internal_torch_record_stream(void* ptr, void* stream);
 void blockyard_internal_torch_empty_cache();
-// From now on, blockyard_internal_torch_malloc uses BLOCKYARD_POOL_LEGACY.
-void blockyard_internal_torch_use_segments();
 
 }  // extern "C"
 

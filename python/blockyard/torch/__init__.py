@@ -2,28 +2,22 @@
 
 import multiprocessing
 import os
-import sys
 import threading
 import warnings
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal
 
 from blockyard import _libraries
-from blockyard._errors import Error
-from blockyard.torch import _build, _hook, _sharing, _shim
+from blockyard._errors import Error, MissingLibraryError
+from blockyard.torch import _build, _hook, _programs, _sharing, _shim
 
 __all__ = ["describe", "install", "prebuild"]
 
 _STRICT = "BLOCKYARD_TORCH_STRICT"
 
-# With tensor parallelism, these call cudaIpcGetMemHandle on tensors, which fails for pages.
-_NEED_SEGMENTS = {"vllm": "vLLM", "sglang": "SGLang"}
+_WITHOUT_BACK_END = "keep its own allocator, unless install() is called for the pluggable hook"
 
-
-class _BackEnd(Protocol):
-    def prefer_segments(self) -> bool:
-        """Selects segments unless the user has chosen, and says whether it did."""
-
+_BackEnd = Literal["shim", "hook"]
 
 _lock = threading.RLock()
 _installed: list[_BackEnd] = []
@@ -36,17 +30,22 @@ def install(*, strict: bool | None = None) -> None:
     harmless. If the full back end cannot be had, it warns and uses PyTorch's pluggable hook;
     with `strict`, whose default is BLOCKYARD_TORCH_STRICT=1, it raises blockyard.Error instead.
     """
+    _install(_is_strict() if strict is None else strict, may_hook=True)
+
+
+def _install_at_import() -> None:
+    """For `blockyard run`, which must not break a program, as the hook would."""
+    _install(_is_strict(), may_hook=False)
+
+
+def _install(strict: bool, may_hook: bool) -> None:
     torch = _libraries.require("torch")
-    if strict is None:
-        strict = _is_strict()
     with _lock:
         if _installed:
-            if strict and isinstance(_installed[0], _hook.Hook):
+            if strict and _installed == ["hook"]:
                 raise Error("blockyard is already installed, but only as the pluggable hook")
             return
-        back_end = _start(torch, strict)
-        _installed.append(back_end)
-    torch.cuda._lazy_call(lambda: _suit_the_program(back_end))
+        _installed.append(_start(torch, strict, may_hook))
     # A spawned child unpickles this before its arguments, which may be CUDA tensors.
     multiprocessing.current_process()._config["blockyard"] = _Inherited(strict)  # type: ignore[attr-defined]
 
@@ -72,7 +71,7 @@ def describe() -> str:
         if built is None:
             compiler = _build.compile_command(target)[0]
     except _build.BuildError as error:
-        outcome = f"fail, as {_STRICT} is set" if _is_strict() else "use the pluggable hook"
+        outcome = f"fail, as {_STRICT} is set" if _is_strict() else _WITHOUT_BACK_END
         return f"{torch.__version__} will {outcome}: {error}"
     source = built or f"to be built with {compiler} on first use, or by `blockyard prebuild`"
     return f"{torch.__version__} will use the full back end\n{source}"
@@ -86,7 +85,7 @@ def _is_for_gpus(torch: Any) -> bool:
     return bool(torch.version.cuda or torch.version.hip)
 
 
-def _start(torch: Any, strict: bool) -> _BackEnd:
+def _start(torch: Any, strict: bool, may_hook: bool) -> _BackEnd:
     if not _is_for_gpus(torch):
         error = _libraries.missing("torch", f"{torch.__version__} is a build for CPUs")
         raise Error(str(error)) if strict else error
@@ -100,26 +99,19 @@ def _start(torch: Any, strict: bool) -> _BackEnd:
     except _build.BuildError as error:
         if strict:
             raise Error(f"blockyard has no full back end for PyTorch: {error}") from error
+        if not may_hook:
+            raise MissingLibraryError(str(error)) from error
         warnings.warn(
             f"blockyard is using PyTorch's pluggable hook, without {_hook.LOST}. "
             f"The full back end is missing: {error}",
-            stacklevel=3,
+            stacklevel=4,
         )
-        return _hook.Hook(torch)
-    shim.install()
+        _hook.install(torch)
+        return "hook"
+    shim.install(torch)
     _sharing.install(torch)
-    return shim
-
-
-def _suit_the_program(back_end: _BackEnd) -> None:
-    """Runs as CUDA starts, by when the program has imported what it uses."""
-    titles = [title for module, title in _NEED_SEGMENTS.items() if module in sys.modules]
-    if titles and back_end.prefer_segments():
-        print(
-            f"blockyard: using segments, as tensor-parallel {titles[0]} cannot share pages. "
-            "On one GPU, BLOCKYARD_CONF=backing:pages saves more memory.",
-            file=sys.stderr,
-        )
+    _programs.watch(torch, shim)
+    return "shim"
 
 
 class _Inherited:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from blockyard import _native
 from blockyard._errors import Error
 
-OLDEST = (2, 11)
+OLDEST = (2, 8)
 
 MAIN = "api/torch/blockyard_torch.cc"
 _FLAGS = ("-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden")

@@ -7,12 +7,20 @@ import os
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from blockyard import _native
 from blockyard._errors import Error
 from blockyard.torch import _build
 
 PREBUILT = Path(__file__).absolute().parent / "prebuilt"
+
+
+@ctypes.CFUNCTYPE(ctypes.c_bool)
+def _has_process_group() -> bool:
+    """Only a program that has one can register a MemPool with NCCL."""
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())
 
 
 class Shim:
@@ -26,13 +34,27 @@ class Shim:
         except OSError as error:
             raise _build.BuildError(f"cannot load {path}: {error}") from error
 
-    def install(self) -> None:
+    def install(self, torch: Any) -> None:
         self._call("install")
+        self._call("set_registration_probe", _has_process_group)
+        # Before PyTorch 2.10 this is how settings change, and it tells nobody.
+        if hasattr(torch._C, "_cuda_cudaCachingAllocator_set_allocator_settings"):
+            torch._C._cuda_cudaCachingAllocator_set_allocator_settings = self._set_settings
 
     def prefer_segments(self) -> bool:
-        changed = ctypes.c_bool()
-        self._call("prefer_segments", ctypes.byref(changed))
-        return changed.value
+        """Selects segments unless the user chooses a backing. False if the user has already."""
+        return self._ask("prefer_segments")
+
+    def uses_pages(self) -> bool:
+        return self._ask("uses_pages")
+
+    def _set_settings(self, text: str) -> None:
+        self._call("set_settings", _native.encode(text))
+
+    def _ask(self, name: str) -> bool:
+        answer = ctypes.c_bool()
+        self._call(name, ctypes.byref(answer))
+        return answer.value
 
     def _call(self, name: str, *arguments: object) -> None:
         function = self._library[f"blockyard_internal_torch_{name}"]

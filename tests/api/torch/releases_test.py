@@ -1,4 +1,7 @@
-"""Builds the shim for the oldest and the newest PyTorch, and runs shim_test.cc on each."""
+"""Builds the shim for the oldest and the newest PyTorch, and runs shim_test.cc on each.
+
+BLOCKYARD_TORCH_RELEASES names other releases to try, such as "2.9.1 2.10.0".
+"""
 
 import os
 import platform
@@ -14,7 +17,10 @@ from blockyard.torch import _build
 
 HERE = Path(__file__).absolute().parent
 RELEASES = {"oldest": "torch=={}.{}.0".format(*_build.OLDEST), "newest": "torch"}
-NEEDED = re.compile(r"torch/(version\.py|lib/libc10|include/(c10|ATen/core|torch/headeronly)/)")
+if chosen := os.environ.get("BLOCKYARD_TORCH_RELEASES"):
+    RELEASES = {version: f"torch=={version}" for version in chosen.split()}
+HEADERS = r"c10/|ATen/core/|torch/headeronly/|torch/csrc/api/include/torch/version\.h"
+NEEDED = re.compile(rf"torch/(version\.py|lib/libc10|include/({HEADERS}))")
 
 
 def run(*command, **variables):
@@ -40,7 +46,8 @@ def fetch(requirement, folder):
         re.search(rf"^{name}\b.*'(.*)'", facts, re.MULTILINE)[1]
         for name in ("__version__", "git_version", "cuda")
     )
-    runtime = [f"nvidia-cuda-{part}=={cuda}.*" for part in ("runtime", "crt")]
+    parts = ("runtime-cu12", "nvcc-cu12") if cuda.startswith("12.") else ("runtime", "crt")
+    runtime = [f"nvidia-cuda-{part}=={cuda}.*" for part in parts]
     run(*pip, "install", "--no-deps", "--target", folder, *runtime)
     return _build.Target(folder / "torch", version, commit, cuda)
 

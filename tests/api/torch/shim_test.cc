@@ -1,23 +1,34 @@
 // The shim, called as PyTorch calls it, on two simulated devices.
 
 #include <ATen/core/CachingHostAllocator.h>
+#include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAFunctions.h>
 #include <c10/cuda/CUDAGuard.h>
+#include <c10/util/ScopeExit.h>
+#include <c10/util/env.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <iostream>
 #include <map>
 #include <memory>
+#include <optional>
+#include <random>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
 #include "api/blockyard.h"
 #include "api/torch/blockyard_torch.h"
+#include "api/torch/releases.h"
 #include "gtest/gtest.h"
 
+extern "C" int SimulateLaunch(cudaGraph_t graph, void* stream);
+extern "C" int SimulateWait(void* waiter, void* leader);
 extern "C" int SimulateSlowWork(void* stream);
 extern "C" int TakeSimulatedViolations();
 
@@ -35,8 +46,25 @@ using c10::cuda::CUDAGuard;
 using c10::cuda::CUDAStream;
 using c10::cuda::CUDAStreamGuard;
 using caching::TraceEntry;
+using shim::PoolName;
 
 constexpr size_t kMiB = size_t{1} << 20;
+
+// With the methods of the newest release, whichever this is.
+shim::release::DeviceAllocator& Device() {
+  return static_cast<shim::release::DeviceAllocator&>(*caching::get());
+}
+shim::release::HostAllocator& Host() {
+  return static_cast<shim::release::HostAllocator&>(
+      *at::getHostAllocator(at::kCUDA));
+}
+
+void StartCuda() {
+  c10::cuda::_internal::setHasPrimaryContext(
+      [](c10::DeviceIndex) { return true; });
+  InstallInTorch();
+  caching::init(c10::cuda::device_count());
+}
 
 DataPtr Allocate(size_t bytes) {
   return c10::GetAllocator(c10::kCUDA)->allocate(bytes);
@@ -56,6 +84,33 @@ int64_t Reserved(c10::DeviceIndex device = 0) {
   return caching::getDeviceStats(device).reserved_bytes[0].current;
 }
 
+uint64_t Stat(int device, const char* name) {
+  uint64_t value = 0;
+  EXPECT_EQ(blockyard_stat(device, name, &value), BLOCKYARD_OK);
+  return value;
+}
+
+uint64_t Pinned() { return Stat(BLOCKYARD_HOST, "reserved_bytes.all.current"); }
+
+std::string Option(const char* key) {
+  const char* value = "";
+  EXPECT_EQ(blockyard_get_option(nullptr, key, &value), BLOCKYARD_OK);
+  return value;
+}
+
+bool IsOnPages(const DataPtr& data) {
+  blockyard_block_info block = {.struct_size = sizeof(block)};
+  EXPECT_EQ(blockyard_get_block_info(nullptr, data.get(), &block),
+            BLOCKYARD_OK);
+  return block.backing == BLOCKYARD_BACKING_PAGES;
+}
+
+bool IsCapturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  EXPECT_EQ(cudaStreamIsCapturing(stream, &status), cudaSuccess);
+  return status == cudaStreamCaptureStatusActive;
+}
+
 // Allocates eight blocks and frees every other one.
 std::vector<DataPtr> Scatter() {
   std::vector<DataPtr> blocks(8);
@@ -68,50 +123,194 @@ std::vector<DataPtr> Scatter() {
 class Graph {
  public:
   template <typename Body>
-  Graph(c10::MempoolId_t pool, CUDAStream stream, const Body& body)
-      : pool_(pool) {
+  Graph(PoolName pool, CUDAStream stream, const Body& body) : pool_(pool) {
     const CUDAStreamGuard on_stream(stream);
-    caching::beginAllocateToPool(
-        0, pool, [=](cudaStream_t asked) { return asked == stream.stream(); });
-    at::getHostAllocator(at::kCUDA)->begin_allocate_to_pool(
-        pool, [=](c10::Stream asked) { return asked == stream.unwrap(); });
+    caching::beginAllocateToPool(0, pool, IsCapturing);
+    Host().begin_allocate_to_pool(
+        pool, [](c10::Stream asked) { return IsCapturing(CUDAStream(asked)); });
     C10_CUDA_CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
     body();
     EXPECT_EQ(cudaStreamEndCapture(stream, &graph_), cudaSuccess);
     caching::endAllocateToPool(0, pool);
-    at::getHostAllocator(at::kCUDA)->end_allocate_to_pool(pool);
+    Host().end_allocate_to_pool(pool);
   }
   ~Graph() {
     caching::releasePool(0, pool_);
-    at::getHostAllocator(at::kCUDA)->release_pool(pool_);
+    Host().release_pool(pool_);
     EXPECT_EQ(cudaGraphDestroy(graph_), cudaSuccess);
   }
 
+  void Replay() const { EXPECT_EQ(SimulateLaunch(graph_, nullptr), 0); }
+
  private:
-  const c10::MempoolId_t pool_;
+  const PoolName pool_;
   cudaGraph_t graph_ = nullptr;
 };
 
-class ShimTest : public testing::Test {
- protected:
-  static void SetUpTestSuite() {
-    c10::cuda::_internal::setHasPrimaryContext(
-        [](c10::DeviceIndex) { return true; });
-    InstallInTorch();
-    caching::init(c10::cuda::device_count());
+// Does what torch.cuda.MemPool and use_mem_pool do.
+class MemPool {
+ public:
+  MemPool() { caching::createOrIncrefPool(0, name_); }
+  ~MemPool() {
+    caching::releasePool(0, name_);
+    caching::emptyCache(name_);
   }
 
+  PoolName name() const { return name_; }
+  template <typename Body>
+  auto Use(const Body& body) const {
+    caching::beginAllocateToPool(0, name_, [](cudaStream_t) { return true; });
+    const auto end = c10::make_scope_exit([this] {
+      caching::endAllocateToPool(0, name_);
+      caching::releasePool(0, name_);
+    });
+    return body();
+  }
+  DataPtr Take(size_t bytes) const {
+    return Use([=] { return Allocate(bytes); });
+  }
+
+ private:
+  static inline uint64_t count_ = 100;
+  const PoolName name_ = {0, ++count_};
+};
+
+// These run first, each in a child that has yet to install anything.
+template <typename Body>
+void InNewProcess(const Body& body) {
+  const auto run = [&] {
+    body();
+    const testing::TestResult& result =
+        *testing::UnitTest::GetInstance()->current_test_info()->result();
+    for (int i = 0; i < result.total_part_count(); ++i)
+      std::cerr << result.GetTestPartResult(i);
+    std::_Exit(result.Failed() ? 1 : 0);
+  };
+  EXPECT_EXIT(run(), testing::ExitedWithCode(0), "");
+}
+
+TEST(StartDeathTest, PagesTurnOffNcclsRegistrationInGraphs) {
+  InNewProcess([] {
+    StartCuda();
+    EXPECT_EQ(c10::utils::get_env("NCCL_GRAPH_REGISTER"), "0");
+  });
+}
+
+TEST(StartDeathTest, SegmentsLeaveNcclsRegistrationAlone) {
+  InNewProcess([] {
+    c10::utils::set_env("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:False");
+    StartCuda();
+    EXPECT_EQ(c10::utils::get_env("NCCL_GRAPH_REGISTER"), std::nullopt);
+  });
+}
+
+TEST(StartDeathTest, AskingForNcclsRegistrationSelectsSegments) {
+  InNewProcess([] {
+    c10::utils::set_env("NCCL_GRAPH_REGISTER", "1");
+    StartCuda();
+    EXPECT_FALSE(IsOnPages(Allocate(kMiB)));
+    EXPECT_EQ(c10::utils::get_env("NCCL_GRAPH_REGISTER"), "1");
+  });
+}
+
+TEST(StartDeathTest, GarbageIsCollectedAboveTheThresholdOfACap) {
+  InNewProcess([] {
+    c10::utils::set_env("PYTORCH_CUDA_ALLOC_CONF",
+                        "garbage_collection_threshold:0.5");
+    StartCuda();
+    EXPECT_TRUE(IsOnPages(Allocate(4 * kMiB)));  // There is no cap yet.
+    caching::setMemoryFraction(2000.0 / (80 * 1024), 0);
+    std::vector<DataPtr> blocks(16);
+    for (DataPtr& block : blocks) block = Allocate(100 * kMiB);
+    blocks.clear();
+    const DataPtr next = Allocate(150 * kMiB);
+    EXPECT_EQ(Reserved(), 150 * kMiB);
+  });
+}
+
+TEST(StartDeathTest, PyTorchKeepsPinnedMemoryIfItIsToRegisterIt) {
+  struct Own : at::HostAllocator {
+    DataPtr allocate(size_t /*bytes*/) override { return {this, c10::kCPU}; }
+    void copy_data(void*, const void*, size_t) const override {}
+    bool record_event(void*, void*, c10::Stream) override { return true; }
+    void empty_cache() override {}
+    at::HostStats get_stats() override { return {}; }
+    void reset_accumulated_stats() override {}
+    void reset_peak_stats() override {}
+  };
+  InNewProcess([] {
+    Own own;
+    at::setHostAllocator(at::kCUDA, &own);
+    c10::utils::set_env("PYTORCH_CUDA_ALLOC_CONF",
+                        "pinned_use_cuda_host_register:True");
+    InstallInTorch();
+    EXPECT_EQ(Host().allocate(kMiB).get(), &own);
+    EXPECT_EQ(at::getHostAllocator(at::kCUDA), &own);
+  });
+}
+
+// Loads and profiles a model as vLLM does, and gives the bytes that vLLM would
+// then keep from its KV cache.
+int64_t BytesBesideKvCache(caching::CUDAAllocator& allocator, unsigned seed) {
+  std::mt19937 random(seed);
+  const auto take = [&](size_t most) {
+    return allocator.allocate(1 + (random() % most));
+  };
+  std::vector<DataPtr> kept;
+  caching::setAllocatorSettings("max_split_size_mb:21");
+  for (int layer = 0; layer < 32; ++layer) {
+    const DataPtr unpacked = take(400 * kMiB);
+    for (const size_t most : {200 * kMiB, 24 * kMiB, 8 * kMiB, kMiB})
+      kept.push_back(take(most));
+  }
+  allocator.emptyCache();
+  allocator.resetPeakStats(0);
+  for (int layer = 0; layer < 32; ++layer) {
+    const DataPtr activations = take(600 * kMiB);
+    if (layer % 8 == 0) kept.push_back(take(32 * kMiB));  // A workspace.
+  }
+  caching::setAllocatorSettings("");
+  allocator.emptyCache();
+  const caching::DeviceStats stats = allocator.getDeviceStats(0);
+  kept.clear();
+  allocator.emptyCache();
+  return stats.reserved_bytes[0].current + stats.allocated_bytes[0].peak -
+         stats.allocated_bytes[0].current;
+}
+
+TEST(StartDeathTest, AnEngineGetsPyTorchsKvCacheToWithinASegmentsRounding) {
+  InNewProcess([] {
+    caching::CUDAAllocator& native = *caching::get();
+    StartCuda();
+    native.init(c10::cuda::device_count());
+    caching::setAllocatorSettings("expandable_segments:False");
+    // PyTorch counts the unusable rest of a segment as allocated, and breaks
+    // ties by address. Either can tip one segment's rounding either way.
+    constexpr int64_t kRounding = 2 * kMiB;
+    for (unsigned seed = 0; seed < 200; ++seed) {
+      EXPECT_LE(BytesBesideKvCache(Device(), seed),
+                BytesBesideKvCache(native, seed) + kRounding)
+          << seed;
+    }
+  });
+}
+
+class ShimTest : public testing::Test {
+ protected:
+  static void SetUpTestSuite() { StartCuda(); }
+
   void TearDown() override {
-    c10::CachingAllocator::setAllocatorSettings(
-        "expandable_segments:True,per_process_memory_fraction:1");
+    caching::setAllocatorSettings("expandable_segments:True");
+    caching::setMemoryFraction(1, 0);
+    c10::cuda::device_synchronize();
     caching::emptyCache();
     host_.empty_cache();
     EXPECT_EQ(Reserved(0) + Reserved(1), 0);
-    EXPECT_EQ(host_.get_stats().allocated_bytes.current, 0);
+    EXPECT_EQ(Pinned(), 0);
     EXPECT_EQ(TakeSimulatedViolations(), 0);
   }
 
-  at::HostAllocator& host_ = *at::getHostAllocator(at::kCUDA);
+  shim::release::HostAllocator& host_ = Host();
 };
 
 TEST_F(ShimTest, EachDeviceHasItsOwnStats) {
@@ -190,11 +389,251 @@ TEST_F(ShimTest, CopiesCrossDevicesWithoutPeerAccess) {
 }
 
 TEST_F(ShimTest, SettingsSelectSegmentsAtRunTime) {
-  c10::CachingAllocator::setAllocatorSettings(
-      "backend:native,expandable_segments:False");
+  caching::setAllocatorSettings("backend:native,expandable_segments:False");
   const DataPtr data = Allocate(1);
   EXPECT_FALSE(caching::snapshot().segments.at(0).is_expandable);
   EXPECT_EQ(caching::name(), "blockyard");
+}
+
+TEST_F(ShimTest, MaxSplitSizeHoldsUntilSettingsOmitOrLiftIt) {
+  std::vector<std::string> undoings = {""};
+  // Earlier releases refuse a size that is no int.
+  if (BLOCKYARD_TORCH_SINCE(2, 10))
+    undoings.emplace_back("max_split_size_mb:17592186044415");
+  for (const std::string& undo : undoings) {
+    caching::setAllocatorSettings(" max_split_size_mb : 21 ");
+    EXPECT_EQ(Option("max_split_size"), std::to_string(21 * kMiB));
+    caching::setAllocatorSettings(undo);
+    EXPECT_EQ(Option("max_split_size"), "");
+  }
+  // The user's own option comes back.
+  ASSERT_EQ(blockyard_configure(nullptr, "max_split_size:1GiB"), BLOCKYARD_OK);
+  caching::setAllocatorSettings("max_split_size_mb:64");
+  caching::setAllocatorSettings("expandable_segments:True");
+  EXPECT_EQ(Option("max_split_size"), std::to_string(1024 * kMiB));
+  ASSERT_EQ(blockyard_configure(nullptr, "max_split_size:none"), BLOCKYARD_OK);
+}
+
+TEST_F(ShimTest, EveryKeyOfThisReleaseIsAccepted) {
+  std::map<std::string, std::string> values = {
+      {"backend", "native"},
+      {"expandable_segments", "False"},
+      {"garbage_collection_threshold", "1e-9"},
+      {"max_non_split_rounding_mb", "64"},
+      {"max_split_size_mb", "2147483647"},
+      {"pinned_num_register_threads", "8"},
+      {"pinned_use_background_threads", "False"},
+      {"pinned_use_cuda_host_register", "False"},
+      {"release_lock_on_cudamalloc", "True"},
+      {"roundup_power2_divisions", "[64:8, 256:4, >:1]"}};
+#if BLOCKYARD_TORCH_SINCE(2, 10)
+  // A key that a new release adds needs a decision, and a row in the docs.
+  const std::map<std::string, std::string> later = {
+      {"expandable_segments_reserve", "0.5"},
+      {"expandable_segments_reserve_by_class", "[serving:40G]"},
+      {"graph_capture_record_stream_reuse", "False"},
+      {"large_segment_size_mb", "20"},
+      {"per_process_memory_fraction", "1"},
+      {"pinned_free_catch_all", "True"},
+      {"pinned_max_cached_size_mb", "1024"},
+      {"pinned_max_round_threshold_mb", "64"},
+      {"pinned_reserve_segment_size_mb", "64"},
+      {"pinned_use_hip_host_register", "False"},
+      {"release_lock_on_hipmalloc", "True"},
+      {"throw_on_cudamalloc_oom", "False"}};
+  for (const std::string& key :
+       c10::CachingAllocator::AcceleratorAllocatorConfig::getKeys()) {
+    if (later.contains(key)) values[key] = later.at(key);
+    EXPECT_TRUE(values.contains(key)) << key;
+  }
+#endif
+  host_.allocate(1);
+  std::string text;
+  for (const auto& [key, value] : values)
+    text += c10::str(key, ":", value, ",");
+  text.pop_back();
+  caching::setAllocatorSettings(text);
+  EXPECT_FALSE(IsOnPages(Allocate(kMiB)));
+  EXPECT_EQ(caching::snapshot().config_metadata.last_allocator_settings, text);
+  EXPECT_THROW(caching::setAllocatorSettings("no_such_key:1"), c10::Error);
+}
+
+#if BLOCKYARD_TORCH_SINCE(2, 9)
+TEST_F(ShimTest, CaptureReusesWhatAJoinedStreamUsedIfTheSettingsSaySo) {
+  const CUDAStream main = c10::cuda::getStreamFromPool();
+  const CUDAStream side = c10::cuda::getStreamFromPool();
+  for (const std::string reuses : {"True", "False"}) {
+    caching::setAllocatorSettings("graph_capture_record_stream_reuse:" +
+                                  reuses);
+    caching::emptyCache();
+    const Graph graph({3, 0}, main, [&] {
+      for (int i = 0; i < 32; ++i) {
+        DataPtr data = Allocate(64 * kMiB);
+        Fill(data, kMiB, 1);
+        SimulateWait(side, main);
+        C10_CUDA_CHECK(cudaMemsetAsync(data.get(), 2, kMiB, side));
+        caching::recordStream(data, side);
+        data.clear();
+        SimulateWait(main, side);
+      }
+    });
+    graph.Replay();
+    EXPECT_EQ(Reserved(), (reuses == "True" ? 64 : 2048) * kMiB);
+  }
+}
+#endif
+
+#if BLOCKYARD_TORCH_SINCE(2, 12)
+TEST_F(ShimTest, RequestAboveTheCapIsRejectedIfTheSettingsSaySo) {
+  static size_t rejected = 0;
+  Device().attachOomRejectionObserver(
+      [](int64_t, size_t bytes, size_t, size_t) { rejected += bytes; });
+  caching::setMemoryFraction(0.001, 0);
+  for (const std::string rejects : {"True", "False"}) {
+    caching::setAllocatorSettings("throw_on_cudamalloc_oom:" + rejects);
+    EXPECT_THROW(Allocate(100 * kMiB), c10::OutOfMemoryError);
+  }
+  EXPECT_EQ(rejected, 100 * kMiB);
+  EXPECT_EQ(caching::getDeviceStats(0).num_oom_rejections, 1);
+}
+#endif
+
+TEST_F(ShimTest, MemPoolHasTheBackingOfOtherTensors) {
+  const MemPool pool;
+  EXPECT_TRUE(IsOnPages(pool.Take(kMiB)));
+  caching::setAllocatorSettings("expandable_segments:False");
+  EXPECT_FALSE(IsOnPages(pool.Take(kMiB)));
+  EXPECT_EQ(caching::snapshot(pool.name()).segments.size(), 2);
+}
+
+TEST_F(ShimTest, DeletingAMemPoolGivesBackOnlyItsOwnMemory) {
+  Allocate(1024 * kMiB);
+  const uint64_t waits = Stat(0, "num_sync_all_streams");
+  {
+    const MemPool unused;
+  }
+  EXPECT_EQ(Stat(0, "num_sync_all_streams"), waits);
+  MemPool().Take(64 * kMiB);
+  EXPECT_EQ(Reserved(), 1024 * kMiB);
+}
+
+TEST_F(ShimTest, MemPoolIsNoCaptureAndMayHaveTheRoomOfCachedSegments) {
+  constexpr size_t kGiB = 1024 * kMiB;
+  caching::setAllocatorSettings("expandable_segments:False");
+  Allocate(50 * kGiB);
+  const MemPool pool;
+  const DataPtr data = pool.Take(40 * kGiB);
+  EXPECT_EQ(Reserved(), 40 * kGiB);
+}
+
+TEST_F(ShimTest, CaptureThatPyTorchDoesNotKnowOfIsNoticedInAMemPool) {
+  const CUDAStream stream = c10::cuda::getStreamFromPool();
+  const CUDAStreamGuard on_stream(stream);
+  const MemPool pool;
+  cudaGraph_t graph = nullptr;
+  void* captured = nullptr;
+  pool.Use([&] {
+    Allocate(64 * kMiB);  // The next request would be a hit.
+    C10_CUDA_CHECK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    captured = Allocate(64 * kMiB).get();
+    caching::emptyCache();
+    EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+  });
+  const CUDAStreamGuard on_other(c10::cuda::getStreamFromPool());
+  EXPECT_NE(pool.Take(64 * kMiB).get(), captured);
+  EXPECT_EQ(cudaGraphDestroy(graph), cudaSuccess);
+}
+
+TEST_F(ShimTest, MarkedCaptureKeepsTheCacheUntilItEnds) {
+  Allocate(64 * kMiB);
+  Device().markCaptureBegin(0);
+  caching::emptyCache();
+  EXPECT_EQ(Reserved(), 64 * kMiB);
+  Device().markCaptureEnd(0);
+  EXPECT_FALSE(Device().isCaptureContext(0));
+}
+
+#if BLOCKYARD_TORCH_SINCE(2, 13)
+TEST_F(ShimTest, StatsOfAPoolOutlastItUntilTheyAreReset) {
+  const auto by_pool = [] {
+    return caching::getDeviceStats(0).reserved_bytes_by_private_pools;
+  };
+  const DataPtr outside = Allocate(128 * kMiB);
+  std::optional<MemPool> pool(std::in_place);
+  const PoolName name = pool->name();
+  pool->Take(64 * kMiB);
+  EXPECT_EQ(by_pool().at(name)[0].current, 64 * kMiB);
+  pool->Take(kMiB);
+  pool.reset();
+  EXPECT_EQ(by_pool().at(name)[0].current, 0);
+  EXPECT_EQ(by_pool().at(name)[0].peak, 66 * kMiB);
+  EXPECT_EQ(by_pool().at(name)[0].freed, 66 * kMiB);
+  caching::resetPeakStats(0);
+  caching::resetAccumulatedStats(0);
+  EXPECT_TRUE(by_pool().empty());
+}
+#endif
+
+TEST_F(ShimTest, CaptureReusesPinnedBlocksThatItHasNotCopiedFrom) {
+  const CUDAStream stream = c10::cuda::getStreamFromPool();
+  const Graph graph({4, 0}, stream, [&] {
+    for (int i = 0; i < 32; ++i) host_.allocate(16 * kMiB);
+    EXPECT_EQ(Pinned(), 16 * kMiB);
+    DataPtr copied = host_.allocate(16 * kMiB);
+    void* const address = copied.get();
+    EXPECT_TRUE(host_.record_event(address, address, stream.unwrap()));
+    copied.clear();
+    EXPECT_NE(host_.allocate(16 * kMiB).get(), address);
+  });
+}
+
+TEST_F(ShimTest, GraphHoldsAnEarlierPinnedBlockThatItCopiesFrom) {
+  const CUDAStream stream = c10::cuda::getStreamFromPool();
+  DataPtr copied = host_.allocate(16 * kMiB);
+  void* const address = copied.get();
+  const Graph graph({5, 0}, stream, [&] {
+    EXPECT_TRUE(host_.record_event(address, address, stream.unwrap()));
+  });
+  copied.clear();
+  c10::cuda::device_synchronize();
+  EXPECT_NE(host_.allocate(16 * kMiB).get(), address);
+}
+
+TEST_F(ShimTest, HostMemPoolServesItsThreadsAndGoesWithItsLastUser) {
+  const PoolName pool = {0, 2};
+  EXPECT_FALSE(host_.retain_pool(pool));
+  host_.create_pool(pool);
+  EXPECT_TRUE(host_.is_host_mem_pool(pool));
+  void* inside = nullptr;
+  std::thread([&] {
+    host_.begin_allocate_current_thread_to_pool(pool);
+    EXPECT_EQ(host_.get_pool_use_count(pool), 2);
+    inside = host_.allocate(16 * kMiB).get();
+  }).join();
+  EXPECT_EQ(host_.get_pool_use_count(pool), 1);
+  EXPECT_THROW(host_.end_allocate_current_thread_to_pool(pool), c10::Error);
+  EXPECT_NE(host_.allocate(4 * kMiB).get(), inside);
+
+  EXPECT_TRUE(host_.retain_pool(pool));
+  host_.release_pool(pool);
+  EXPECT_EQ(Pinned(), 20 * kMiB);
+  host_.release_pool(pool);
+  EXPECT_EQ(Pinned(), 4 * kMiB);
+}
+
+TEST_F(ShimTest, HistoryHasTheStackThatEmptiedTheCache) {
+  const auto record = [](bool enabled) {
+    Device().recordHistory(
+        enabled, [] { return std::make_shared<c10::GatheredContext>(); }, 100,
+        caching::RecordContext::ALL, true, {});
+  };
+  record(true);
+  Allocate(64 * kMiB);
+  caching::emptyCache();
+  const TraceEntry last = caching::snapshot().device_traces.at(0).back();
+  record(false);
+  EXPECT_EQ(last.action_, TraceEntry::SEGMENT_UNMAP);
+  EXPECT_NE(last.context_, nullptr);
 }
 
 TEST_F(ShimTest, GraphKeepsItsPoolAndPinnedMemory) {
@@ -210,7 +649,7 @@ TEST_F(ShimTest, GraphKeepsItsPoolAndPinnedMemory) {
 }
 
 TEST_F(ShimTest, CheckpointRestoresTheLiveBlocksOfAPool) {
-  const c10::MempoolId_t pool = {2, 0};
+  const PoolName pool = {2, 0};
   DataPtr small;
   DataPtr large;
   const Graph graph(pool, c10::cuda::getStreamFromPool(), [&] {
@@ -230,10 +669,10 @@ TEST_F(ShimTest, CheckpointRestoresTheLiveBlocksOfAPool) {
 }
 
 TEST_F(ShimTest, PoolThatDoesNotSplitAvoidsSegmentsStillInUse) {
-  const c10::MempoolId_t pool = {0, 1};
+  const PoolName pool = {0, 1};
   const CUDAStream reader = c10::cuda::getStreamFromPool();
   caching::createOrIncrefPool(0, pool);
-  caching::setNoSplit(0, pool);
+  Device().setNoSplit(0, pool);
   caching::beginAllocateToPool(0, pool, [](cudaStream_t) { return true; });
   SimulateSlowWork(reader);
   for (int i = 0; i < 3; ++i) {
@@ -303,7 +742,15 @@ TEST_F(ShimTest, SnapshotShowsAMovedBlockAtItsPointerAndAddsUp) {
   EXPECT_EQ(sizes[reinterpret_cast<size_t>(moved.get())], 192 * kMiB);
 }
 
-// Last, as a tracker cannot be removed.
+// These two come last, as a tracker cannot be removed.
+TEST_F(ShimTest, MemPoolThatNcclRegistersGrowsBySegments) {
+  const MemPool pool;
+  const DataPtr before = pool.Take(kMiB);
+  caching::attachAllocatorTraceTracker([](const TraceEntry&) {});
+  EXPECT_EQ(caching::snapshot(pool.name()).segments.size(), 1);
+  EXPECT_FALSE(IsOnPages(pool.Take(kMiB)));
+}
+
 TEST_F(ShimTest, TrackerHearsOfEachRangeWhileItIsStillMapped) {
   static std::map<TraceEntry::Action, size_t> bytes;
   caching::attachAllocatorTraceTracker([](const TraceEntry& entry) {
@@ -319,7 +766,7 @@ TEST_F(ShimTest, TrackerHearsOfEachRangeWhileItIsStillMapped) {
   {
     const std::vector<DataPtr> kept = Scatter();
     Allocate(192 * kMiB);
-    c10::CachingAllocator::setAllocatorSettings("expandable_segments:False");
+    caching::setAllocatorSettings("expandable_segments:False");
     Allocate(30 * kMiB);
   }
   caching::emptyCache();

@@ -50,6 +50,9 @@ extern "C" {
 
 int cudaGetLastError() { return 0; }
 int cudaGetDeviceProperties(void* /*properties*/, int /*device*/) { return 0; }
+int cudaGetDeviceProperties_v2(void* /*properties*/, int /*device*/) {
+  return 0;
+}
 int cudaGetDeviceCount(int* count) {
   *count = Simulation().device_count();
   return 0;
@@ -125,6 +128,19 @@ int cudaStreamEndCapture(void* stream, GraphHandle* graph) {
 }
 int cudaGraphDestroy(GraphHandle graph) {
   return ToError(Simulation().kernels().DestroyGraph(graph));
+}
+
+int SimulateLaunch(GraphHandle graph, void* stream) {
+  return ToError(Simulation().kernels().Launch(graph, Locate(stream)));
+}
+
+// Later work on `waiter` follows all that is queued on `leader`.
+int SimulateWait(void* waiter, void* leader) {
+  const EventHandle event = Simulation().CreateEvent(Device()).value();
+  absl::Status status = Simulation().RecordEvent(event, Locate(leader));
+  status.Update(Simulation().WaitForEvent(Locate(waiter), event));
+  status.Update(Simulation().DestroyEvent(Device(), event));
+  return ToError(status);
 }
 
 // Work queued on the stream after this ends only when the host waits for it.

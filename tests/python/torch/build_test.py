@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import blockyard
 import blockyard.torch
 import pytest
+from blockyard import _startup
 from blockyard.torch import _build, _shim
 
 COMPILER = """#!/bin/sh
@@ -79,10 +80,24 @@ def test_describing_builds_nothing(tmp_path):
 
 
 def test_the_variable_makes_an_old_pytorch_an_error(torch, monkeypatch):
-    torch.__version__ = "2.9.1"
+    torch.__version__ = "2.7.1"
     monkeypatch.setenv("BLOCKYARD_TORCH_STRICT", "1")
-    with pytest.raises(blockyard.Error, match=r"2\.9\.1 is older than 2\.11"):
+    with pytest.raises(blockyard.Error, match=r"2\.7\.1 is older than 2\.8"):
         blockyard.torch.install()
+
+
+@pytest.mark.parametrize("cause", ["older than", "not a build for CUDA", "no-such-compiler"])
+def test_unasked_it_stays_out_with_one_warning_if_there_is_no_back_end(torch, monkeypatch, cause):
+    if cause == "older than":
+        torch.__version__ = "2.7.1"
+    elif cause == "no-such-compiler":
+        monkeypatch.setenv("CXX", cause)
+    else:
+        torch.version.cuda, torch.version.hip = None, "7.0"
+    # The stand-in has no hook to install, so an attempt would raise.
+    with pytest.warns(UserWarning, match=f"blockyard is off for PyTorch: .*{cause}") as caught:
+        _startup._install("torch")
+    assert len(caught) == 1
 
 
 def test_a_build_for_cpus_is_named_as_the_cause(torch):

@@ -37,6 +37,7 @@ def reduce_in_a_registered_pool(device):
     pool = torch.cuda.MemPool(allocator)
     with torch.cuda.use_mem_pool(pool):
         tensors = [torch.ones(2**22, device=device)]
+    assert not any(segment["is_expandable"] for segment in pool.snapshot())
     backend.register_mem_pool(pool)
     with torch.cuda.use_mem_pool(pool):
         tensors.append(torch.ones(2**23, device=device))

@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import warnings
 
 import blockyard
 import blockyard.torch
@@ -40,6 +41,14 @@ def limit_to(mib):
     import torch
 
     torch.cuda.set_per_process_memory_fraction(mib * MIB / torch.cuda.mem_get_info()[1])
+
+
+def change_settings(text):
+    import torch
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)  # Its successor is not in every release.
+        torch.cuda.memory._set_allocator_settings(text)
 
 
 def keep_busy(stream):

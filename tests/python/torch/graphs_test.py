@@ -84,8 +84,38 @@ def test_pinned_memory_that_a_graph_copies_from_is_not_reused():
     assert holds(result, 5)
 
     del graph, others
-    torch._C._host_emptyCache()
-    assert torch.cuda.host_memory_stats()["allocated_bytes.current"] == 0
+    # The driver tells of a graph's end a little later, from its own thread.
+    while torch.cuda.host_memory_stats()["allocated_bytes.current"] > 0:
+        torch._C._host_emptyCache()
+
+
+def test_a_capture_reuses_pinned_memory_that_it_has_not_copied_from():
+    torch = start()
+    counter, graph = empty(1), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        counter += 1
+        for _ in range(32):
+            torch.empty(16 * MIB, dtype=torch.uint8, pin_memory=True)
+    assert torch.cuda.host_memory_stats()["allocated_bytes.peak"] == 16 * MIB
+
+
+def test_a_capture_reuses_what_a_joined_stream_used_if_the_settings_say_so():
+    torch = start(PYTORCH_CUDA_ALLOC_CONF="graph_capture_record_stream_reuse:True")
+    total, side, graph = filled(64, 0), torch.cuda.Stream(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        main = torch.cuda.current_stream()
+        for step in range(32):
+            scratch = filled(64, step % 4)
+            side.wait_stream(main)
+            with torch.cuda.stream(side):
+                torch.cuda._sleep(10**5)
+                total += scratch
+            scratch.record_stream(side)
+            del scratch
+            main.wait_stream(side)
+    graph.replay()
+    assert holds(total, 48)
+    assert torch.cuda.memory_reserved() <= (64 + 68) * MIB
 
 
 def test_a_checkpoint_brings_back_the_blocks_of_a_graph():

@@ -87,3 +87,13 @@ def test_history_has_stacks_and_opens_in_the_viewer(tmp_path):
     torch.cuda.memory._record_memory_history(None)
     empty(1)
     assert torch.cuda.memory._snapshot()["device_traces"][0] == []
+
+
+def test_emptying_the_cache_is_entered_with_its_stack():
+    torch = start()
+    torch.cuda.memory._record_memory_history(stacks="python")
+    empty(64)
+    torch.cuda.empty_cache()
+    last = torch.cuda.memory._snapshot()["device_traces"][0][-1]
+    assert last["action"] == "segment_unmap"
+    assert last["frames"][0]["name"] == "empty_cache"

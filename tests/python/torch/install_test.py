@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from pathlib import Path
 
 import blockyard
@@ -35,6 +36,18 @@ def test_installing_too_late_is_an_error_that_changes_nothing():
     assert holds(tensor + 1, 2)
 
 
+def pools_in_use():
+    return [pool for pool in blockyard.snapshot()["devices"][0]["pools"] if pool["spans"]]
+
+
+def test_without_a_compiler_blockyard_run_stays_out(tmp_path):
+    code = "import torch; torch.ones(1).cuda(); print(torch.cuda.get_allocator_backend())"
+    command = [sys.executable, "-m", "blockyard", "run", "-c", code]
+    output = run(*command, CXX="no-such-compiler", BLOCKYARD_TORCH_CACHE=str(tmp_path))
+    assert output.count("blockyard is off for PyTorch") == 1
+    assert output.split()[-1] == "native"
+
+
 def test_without_a_compiler_the_hook_serves_unless_strict(tmp_path, monkeypatch):
     import torch
 
@@ -49,6 +62,7 @@ def test_without_a_compiler_the_hook_serves_unless_strict(tmp_path, monkeypatch)
 
     source, reader = filled(8, 1), torch.cuda.Stream()
     assert blockyard.stat("allocated_bytes.all.current", 0) == 8 * MIB
+    assert {pool["backing"] for pool in pools_in_use()} == {"segments"}
     keep_busy(reader)
     source.record_stream(reader)
     address = source.data_ptr()

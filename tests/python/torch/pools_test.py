@@ -1,6 +1,7 @@
 """torch.cuda.MemPool."""
 
 import ctypes
+import os
 from ctypes import CFUNCTYPE, c_int, c_size_t, c_void_p
 
 import pytest
@@ -41,6 +42,7 @@ def test_a_pool_takes_its_threads_tensors_and_keeps_their_memory():
         inside = empty(30)
     assert pool.use_count() == 1
     assert segment_of(inside)["segment_pool_id"] == pool.id
+    assert segment_of(inside)["is_expandable"]
     assert segment_of(empty(30))["segment_pool_id"] == (0, 0)
 
     del inside
@@ -48,6 +50,39 @@ def test_a_pool_takes_its_threads_tensors_and_keeps_their_memory():
     assert torch.cuda.memory_reserved() == sum(s["total_size"] for s in pool.snapshot()) >= 30 * MIB
     del pool
     assert torch.cuda.memory_reserved() == 0
+
+
+def test_deleting_a_pool_leaves_the_cache_of_other_tensors():
+    torch = start()
+    empty(1024)
+    for mib in (0, 64):
+        pool = torch.cuda.MemPool()
+        with torch.cuda.use_mem_pool(pool):
+            filled(mib, 1)
+        del pool
+        assert torch.cuda.memory_reserved() == 1024 * MIB
+
+
+def test_a_pool_gets_segments_once_there_is_a_process_group():
+    torch = start()
+    torch.cuda.init()
+    pool = torch.cuda.MemPool()
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    store = torch.distributed.HashStore()
+    torch.distributed.init_process_group("gloo", store=store, rank=0, world_size=1)
+    with torch.cuda.use_mem_pool(pool):
+        assert not segment_of(empty(30))["is_expandable"]
+    assert segment_of(empty(30))["is_expandable"]
+
+
+def test_a_pool_may_have_the_room_of_cached_segments():
+    torch = start(PYTORCH_CUDA_ALLOC_CONF="expandable_segments:False")
+    limit_to(800)
+    filled(500, 1)
+    pool = torch.cuda.MemPool()
+    with torch.cuda.use_mem_pool(pool):
+        assert holds(filled(400, 2), 2)
+    assert torch.cuda.memory_reserved() == 400 * MIB
 
 
 def test_a_pool_gets_segments_from_its_own_allocator_and_gives_them_back():
