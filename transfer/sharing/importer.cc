@@ -85,7 +85,7 @@ absl::StatusOr<std::shared_ptr<Link>> Importer::LinkTo(const Sender& sender,
   if (const auto known = links_.find(key); known != links_.end()) {
     return known->second;
   }
-  BLOCKYARD_ASSIGN_OR_RETURN(const std::shared_ptr<Link> link,
+  BLOCKYARD_ASSIGN_OR_RETURN(std::shared_ptr<Link> link,
                              Link::Open(driver_, device, sender.socket));
   links_.emplace(key, link);
   return link;

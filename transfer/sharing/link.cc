@@ -45,8 +45,7 @@ Link::Link(Driver& driver, int device, Descriptor requests,
       requests_(std::move(requests)),
       recalls_(std::move(recalls.first)),
       senders_end_(std::move(recalls.second)),
-      thread_(StartQuietThread(
-          [this, &watched = recalls_] { AnswerRecalls(watched); })) {}
+      thread_(StartQuietThread([this] { AnswerRecalls(); })) {}
 
 Link::~Link() {
   {
@@ -125,7 +124,9 @@ absl::StatusOr<Descriptor> Link::AwaitOffer(uint64_t number) {
   }
 }
 
-void Link::AnswerRecalls(const Descriptor& recalls) {
+void Link::AnswerRecalls() {
+  // Only this thread changes it, and it must wait without the lock.
+  const Descriptor& recalls = ABSL_TS_UNCHECKED_READ(recalls_);
   for (PageRecall recall; Receive(recalls, recall).ok();) {
     // With the lock, no page can arrive between the drop and the answer.
     const ScopedLock lock(mutex_);

@@ -52,7 +52,7 @@ class Link {
   // open if this process has no room for another.
   absl::StatusOr<Descriptor> AwaitOffer(uint64_t number)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void AnswerRecalls(const Descriptor& recalls) ABSL_LOCKS_EXCLUDED(mutex_);
+  void AnswerRecalls() ABSL_LOCKS_EXCLUDED(mutex_);
 
   Driver& driver_;
   const int device_;
@@ -61,7 +61,7 @@ class Link {
   // A recall waits for this, so it cannot miss a page that is on its way.
   Mutex mutex_;
   Descriptor requests_ ABSL_GUARDED_BY(mutex_);
-  Descriptor recalls_ ABSL_GUARDED_BY(mutex_);  // Only the thread closes it.
+  Descriptor recalls_ ABSL_GUARDED_BY(mutex_);
   // The other end of recalls_, until the first request takes it along.
   Descriptor senders_end_ ABSL_GUARDED_BY(mutex_);
   uint64_t last_request_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -16,7 +16,7 @@ def complete(client: Any, accounts: list[Account]) -> None:
     _accounts.clear()
     for device in client.local_devices():
         _accounts[device] = accounts[device.local_hardware_id]
-        _wrap_stats(type(device))
+        _wrap_stats(device.__class__)
     _wrap_errors(importlib.import_module("jax.errors").JaxRuntimeError)
 
 
