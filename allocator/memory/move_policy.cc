@@ -26,8 +26,10 @@ constexpr double kMostDoublings = 8;
 constexpr double kRequestsPerMapping = 48;
 // A mapping is not worth making to save less than this.
 constexpr size_t kLeastSavedPerMapping = 2 * kMiB;
-// The slack of a request that creeps, while it is unclear whether more will.
-constexpr double kCreepSlack = 0.03;
+// The slack of a request that creeps, and the same while it is unclear whether
+// more will.
+constexpr double kCreepSlack = 0.07;
+constexpr double kFirstCreepSlack = 0.03;
 
 size_t PeakWith(const MovePolicy::Choice& choice, const HighWater& high_water) {
   return std::max(high_water.bytes(),
@@ -54,11 +56,12 @@ bool MovePolicy::PrefersGrowth(const Choice& choice,
   // A peak that creeps up comes from blocks that are replaced by slightly
   // larger ones, as when a model decodes. Left alone they take turns in one
   // ring of memory, which a view would scramble, and the peak soon uses what is
-  // added.
+  // added. A long-lived block may break the ring, so this has its bounds too.
   const size_t rise = PeakWith(choice, high_water) - high_water.bytes();
+  const bool has_crept = high_water.recent_rise() < choice.request_bytes / 2;
   if (0 < rise && rise < choice.request_bytes / 8 &&
-      (high_water.recent_rise() < choice.request_bytes / 2 ||
-       IsWithin(kCreepSlack, choice, high_water))) {
+      IsWithin(has_crept ? kCreepSlack : kFirstCreepSlack, choice,
+               high_water)) {
     return true;
   }
 

@@ -46,9 +46,8 @@ constexpr size_t kMaxAddressBytes = 1024 * kGiB;
 // A view that none of this many requests has needed, which is dozens of
 // training steps, is cheaper to map again than to keep and search.
 constexpr uint64_t kMaxAge = uint64_t{1} << 18;
-// One request unmaps only about this much of such views, so that it does not
-// pay for all that earlier ones left. Larger views wait until the cache is
-// full.
+// A request drops only one such view, so that it does not pay for all that
+// earlier ones left. Views larger than this wait until the cache is full.
 constexpr size_t kMaxStaleMappings = 32;
 // Views that are still in use are passed over, but only this many at a time.
 constexpr int kMaxSkips = 16;
@@ -204,14 +203,14 @@ bool ViewCache::IsFull() const {
 }
 
 void ViewCache::Trim(Horizon horizon) {
-  size_t stale_allowance = kMaxStaleMappings;
+  bool has_dropped = false;
   for (int skips = 0; !views_.empty() && skips < kMaxSkips;) {
     const auto oldest = std::prev(views_.end());
     const uint64_t age = context_.blocks.last_id() - oldest->served_at;
-    if (!IsFull() && (age < kMaxAge || stale_allowance == 0)) return;
+    if (!IsFull() && (age < kMaxAge || has_dropped)) return;
     if ((IsFull() || oldest->pages.size() <= kMaxStaleMappings) &&
         IsUnused(*oldest, horizon)) {
-      stale_allowance = Excess(stale_allowance, oldest->pages.size());
+      has_dropped = true;
       Drop(oldest);
     } else {
       views_.splice(views_.begin(), views_, oldest);

@@ -89,6 +89,17 @@ TEST_F(PolicyTest, ACacheThatGrowsTokenByTokenMovesNothing) {
   EXPECT_LE(Reserved(), Stats().allocated_bytes.peak() * 104 / 100);
 }
 
+TEST_F(PolicyTest, LongLivedBlocksInADecodersRingCostLittle) {
+  Allocate(1600 * kMiB);
+  std::vector<Address> cache(32);
+  for (size_t length = 64; length < 560; ++length) {
+    for (Address& tensor : cache)
+      Free(std::exchange(tensor, Allocate(length * 128 * kKiB)));
+    if (length % 60 == 0) Allocate(17 * kMiB);
+  }
+  EXPECT_LE(Reserved(), Stats().allocated_bytes.peak() * 108 / 100);
+}
+
 TEST_F(PolicyTest, AServerGrowsUntilMovesAreRare) {
   Serve(5000);
   const uint64_t early = Stats().page_moves;
