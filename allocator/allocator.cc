@@ -1,5 +1,6 @@
 #include "allocator/allocator.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <exception>
 #include <memory>
@@ -53,6 +54,14 @@ absl::Status CheckIsBuiltIn(int device, PoolId pool) {
   if (pool <= kLegacyPool) return absl::OkStatus();
   return absl::InvalidArgumentError(
       SafeFormat("device %d has no pool %d", device, pool));
+}
+
+absl::Status InPool(const char* verb, int device, PoolId pool,
+                    const absl::Status& status) {
+  if (status.ok()) return status;
+  return {status.code(),
+          SafeFormat("cannot %s pool %d of device %d: %s", verb, pool, device,
+                     std::string(status.message()))};
 }
 
 // Calls a pool's own `allocate`, and refuses memory that `allocator` has
@@ -153,15 +162,23 @@ absl::StatusOr<Address> Allocator::AllocateSlowly(int device, size_t bytes,
   if (bytes == 0) return 0;
   BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
   for (int attempt = 0;; ++attempt) {
-    const absl::StatusOr<BlockInfo> block =
-        bytes <= kMaxRequestBytes ? heap->Allocate(bytes, stream, pool)
-                                  : absl::ResourceExhaustedError("");
-    if (block.ok())
+    const auto ask = [&](bool may_spill) {
+      return bytes <= kMaxRequestBytes
+                 ? heap->Allocate(bytes, stream, pool, may_spill)
+                 : absl::ResourceExhaustedError("");
+    };
+    absl::StatusOr<BlockInfo> block = ask(/*may_spill=*/false);
+    if (absl::IsResourceExhausted(block.status())) {
+      if (MayTryAgain(device, bytes, attempt)) continue;
+      if (heap->CanSpill()) block = ask(/*may_spill=*/true);
+    }
+    if (block.ok()) {
+      if (block->spilled_bytes > 0) has_spilled_ = true;
       return NotifyAllocated(BlockEvent(Event::Kind::kAllocate, *block));
+    }
     if (!absl::IsResourceExhausted(block.status())) return block.status();
-    if (MayTryAgain(device, bytes, attempt)) continue;
 
-    absl::Status error = heap->ReportOutOfMemory(bytes, block.status());
+    absl::Status error = heap->ReportOutOfMemory(bytes, pool, block.status());
     heaps_->services().observers.Notify({.kind = Event::Kind::kOutOfMemory,
                                          .device = device,
                                          .range = {.bytes = bytes},
@@ -172,12 +189,18 @@ absl::StatusOr<Address> Allocator::AllocateSlowly(int device, size_t bytes,
 }
 
 bool Allocator::MayTryAgain(int device, size_t bytes, int attempt) {
+  if (attempt >= kMaxAttempts) return false;
   OutOfMemoryCallback callback;
+  std::vector<OutOfMemoryHook> hooks;
   {
     const ScopedLock lock(mutex_);
     callback = on_out_of_memory_;
+    hooks = hooks_;
   }
-  return attempt < kMaxAttempts && callback && callback(device, bytes, attempt);
+  return (callback && callback(device, bytes, attempt)) ||
+         std::ranges::any_of(hooks, [&](const OutOfMemoryHook& hook) {
+           return hook.run(hook.context, device, bytes, attempt) != 0;
+         });
 }
 
 Address Allocator::NotifyAllocated(const Event& event) {
@@ -322,6 +345,13 @@ absl::Status Allocator::SetLimit(int device, size_t bytes) {
 
 absl::Status Allocator::EmptyCache(int device) {
   BLOCKYARD_RETURN_IF_ERROR(heaps_->CheckDeviceOrHost(device));
+  if (device == kHostDevice) {
+    absl::Status status;
+    heaps_->ForEach([&status](Heap& heap) {
+      if (heap.device() != kHostDevice) status.Update(heap.DropIdleBackups());
+    });
+    BLOCKYARD_RETURN_IF_ERROR(status);
+  }
   Heap* heap = heaps_->Existing(device);
   if (heap == nullptr) return absl::OkStatus();
   heaps_->services().observers.Notify(
@@ -448,6 +478,47 @@ absl::StatusOr<PoolCounters> Allocator::PoolStats(int device, PoolId pool,
     return heap->PoolStats(pool, count_blocks);
   BLOCKYARD_RETURN_IF_ERROR(CheckIsBuiltIn(device, pool));
   return PoolCounters();
+}
+
+absl::Status Allocator::PausePool(int device, PoolId pool, bool discard) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
+  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
+  return InPool("pause", device, pool, heap->PausePool(pool, discard));
+}
+
+absl::Status Allocator::ResumePool(int device, PoolId pool) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
+  Heap* heap = heaps_->Existing(device);
+  if (heap == nullptr) return CheckIsBuiltIn(device, pool);
+  for (int attempt = 0;; ++attempt) {
+    size_t bytes = 0;
+    absl::Status status = heap->ResumePool(pool, bytes);
+    if (absl::IsResourceExhausted(status)) {
+      if (MayTryAgain(device, bytes, attempt)) continue;
+      status = heap->ReportOutOfMemory(bytes, std::nullopt, status);
+    }
+    return InPool("resume", device, pool, status);
+  }
+}
+
+absl::Status Allocator::Unspill(int device) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
+  Heap* heap = heaps_->Existing(device);
+  return heap == nullptr ? absl::OkStatus() : heap->Unspill();
+}
+
+absl::Status Allocator::AddOutOfMemoryHook(OutOfMemoryHook hook) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
+  const ScopedLock lock(mutex_);
+  if (std::ranges::count(hooks_, hook) == 0) hooks_.push_back(hook);
+  return absl::OkStatus();
+}
+
+absl::Status Allocator::RemoveOutOfMemoryHook(OutOfMemoryHook hook) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
+  const ScopedLock lock(mutex_);
+  if (std::erase(hooks_, hook) > 0) return absl::OkStatus();
+  return absl::InvalidArgumentError("that callback has not been added");
 }
 
 void Allocator::SetOutOfMemoryCallback(OutOfMemoryCallback callback) {

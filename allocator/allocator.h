@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_ALLOCATOR_ALLOCATOR_H_
 #define BLOCKYARD_ALLOCATOR_ALLOCATOR_H_
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -23,6 +24,9 @@
 namespace blockyard::internal {
 
 class HeapTable;
+
+// Fails if the options need something that the driver lacks.
+absl::Status CheckDriverServes(Driver& driver, const Options& options);
 
 // The caching allocator for all devices of one driver and for pinned host
 // memory. It checks arguments and routes each call to a Heap, and runs the
@@ -115,11 +119,20 @@ class Allocator {
                                          bool count_blocks = true) const;
   absl::Status Claim(Range range, StreamRef stream, PoolId pool);
 
+  absl::Status PausePool(int device, PoolId pool, bool discard);
+  absl::Status ResumePool(int device, PoolId pool);
+  absl::Status Unspill(int device);
+  // Whether a request has ever spilled.
+  bool has_spilled() const { return has_spilled_; }
+
   // Grants or revokes `accessor`'s access to the present and future pages of
   // `device`. That to segments is Driver::SetPeerAccess.
   absl::Status SetPageAccess(int device, int accessor, bool allowed);
 
   void SetOutOfMemoryCallback(OutOfMemoryCallback callback);
+  // These run after that callback. Adding one again changes nothing.
+  absl::Status AddOutOfMemoryHook(OutOfMemoryHook hook);
+  absl::Status RemoveOutOfMemoryHook(OutOfMemoryHook hook);
   absl::Status AddObserver(Observer observer);
   absl::Status RemoveObserver(Observer observer);
 
@@ -141,7 +154,9 @@ class Allocator {
 
   Driver& driver_;
   std::unique_ptr<HeapTable> heaps_;
+  std::atomic<bool> has_spilled_ = false;
   Mutex mutex_;
+  std::vector<OutOfMemoryHook> hooks_ ABSL_GUARDED_BY(mutex_);
   OutOfMemoryCallback on_out_of_memory_ ABSL_GUARDED_BY(mutex_);
 };
 

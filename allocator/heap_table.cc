@@ -1,7 +1,5 @@
 #include "allocator/heap_table.h"
 
-#include <unistd.h>
-
 #include <atomic>
 #include <cstddef>
 #include <memory>
@@ -13,9 +11,11 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "allocator/allocator.h"
 #include "allocator/heap/heap.h"
 #include "allocator/options.h"
 #include "base/format.h"
+#include "base/host_memory.h"
 #include "base/ids.h"
 #include "base/mutex.h"
 #include "base/status_macros.h"
@@ -31,13 +31,29 @@ namespace {
 absl::StatusOr<DeviceInfo> DescribeHeap(Driver& driver, int device) {
   if (device != kHostDevice) return driver.Describe(device);
   BLOCKYARD_ASSIGN_OR_RETURN(DeviceInfo info, driver.Describe(0));
-  info.total_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) *
-                     static_cast<size_t>(sysconf(_SC_PAGESIZE));
+  info.total_bytes = HostMemoryBytes();
+  info.has_host_pages = false;
   info.page_granularity = 0;
   return info;
 }
 
+absl::Status NoHostPagesError(int device) {
+  return absl::UnimplementedError(SafeFormat(
+      "option spill: device %d cannot map host memory as pages, which needs "
+      "working virtual memory and CUDA 12.2 (driver 535) or later",
+      device));
+}
+
 }  // namespace
+
+absl::Status CheckDriverServes(Driver& driver, const Options& options) {
+  if (!options.spill.has_value()) return absl::OkStatus();
+  for (int device = 0; device < driver.device_count(); ++device) {
+    BLOCKYARD_ASSIGN_OR_RETURN(const DeviceInfo info, driver.Describe(device));
+    if (!info.has_host_pages) return NoHostPagesError(device);
+  }
+  return absl::OkStatus();
+}
 
 HeapTable::HeapTable(Driver& driver, Options options)
     : driver_(driver),
@@ -68,6 +84,13 @@ absl::Status HeapTable::Configure(std::string_view text) {
     changed.driver.clear();
   }
   BLOCKYARD_RETURN_IF_ERROR(CheckLiveChange(options_, changed));
+  if (changed.spill.has_value() && !options_.spill.has_value()) {
+    BLOCKYARD_RETURN_IF_ERROR(CheckDriverServes(driver_, changed));
+    for (int device = 0; device < device_count_; ++device) {
+      if (Existing(device) != nullptr && !driver_.PagesWork(device))
+        return NoHostPagesError(device);
+    }
+  }
   if (changed.limit != options_.limit) early_limits_.clear();
   options_ = changed;
   ForEach([&changed](Heap& heap) { heap.Configure(changed); });
@@ -128,8 +151,11 @@ absl::StatusOr<Heap*> HeapTable::Get(int device) {
   const ScopedLock lock(mutex_);
   if (Heap* heap = Existing(device)) return heap;
   BLOCKYARD_ASSIGN_OR_RETURN(DeviceInfo info, DescribeHeap(driver_, device));
-  if (info.page_granularity > 0 && !driver_.PagesWork(device))
+  if (info.page_granularity > 0 && !driver_.PagesWork(device)) {
+    if (options_.spill.has_value()) return NoHostPagesError(device);
     info.page_granularity = 0;
+    info.has_host_pages = false;
+  }
   auto heap =
       std::make_unique<Heap>(driver_, device, info, options_, services_);
   if (const auto early = early_limits_.extract(device))

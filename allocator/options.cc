@@ -23,6 +23,7 @@
 #include "absl/strings/string_view.h"
 #include "absl/strings/strip.h"
 #include "base/bytes.h"
+#include "base/host_memory.h"
 #include "base/ids.h"
 #include "base/status_macros.h"
 
@@ -151,6 +152,16 @@ std::string Write(const Limit& limit) {
   return limit.bytes == SIZE_MAX ? "" : absl::StrCat(limit.bytes);
 }
 
+// Here `none` means no memory, not no bound.
+absl::Status Read(absl::string_view text, std::optional<Limit>& limit) {
+  BLOCKYARD_RETURN_IF_ERROR(Read(text, limit.emplace()));
+  if (limit == Limit() || limit->Resolve(kGiB) == 0) limit.reset();
+  return absl::OkStatus();
+}
+std::string Write(const std::optional<Limit>& limit) {
+  return limit.has_value() ? Write(*limit) : "";
+}
+
 absl::Status Read(absl::string_view text, std::optional<Backing>& backing) {
   BLOCKYARD_ASSIGN_OR_RETURN(const size_t index,
                              ParseChoice(text, {"pages", "segments"}));
@@ -202,6 +213,7 @@ constexpr std::array kOptions = {
     Define<&Options::backing>("backing", kFixed),
     Define<&Options::limit>("limit", kLive),
     Define<&Options::host_limit>("host_limit", kLive),
+    Define<&Options::spill>("spill", kLive),
     Define<&Options::max_split_size>("max_split_size", kLive),
     Define<&Options::page_size>("page_size", kLive),
     Define<&Options::slack>("slack", kLive),
@@ -233,6 +245,11 @@ absl::Status Validate(Options& options) {
         ParseChoice(options.driver, {"cuda", "hip", "simulated"}).status());
     absl::AsciiStrToLower(&options.driver);
   }
+  if (options.spill.has_value() &&
+      (options.backing == Backing::kSegments || options.nvtx)) {
+    return absl::InvalidArgumentError(
+        "`spill` needs pages, which backing:segments and nvtx rule out");
+  }
   if (options.max_split_size < 20 * kMiB) {
     return absl::InvalidArgumentError("must be at least 20MiB");
   }
@@ -263,6 +280,10 @@ absl::Status Apply(absl::string_view item, Options& options) {
 size_t Limit::Resolve(size_t total_bytes) const {
   if (!share.has_value()) return bytes;
   return static_cast<size_t>(*share * static_cast<double>(total_bytes));
+}
+
+size_t Options::SpillBytes() const {
+  return spill.has_value() ? spill->Resolve(HostMemoryBytes()) : 0;
 }
 
 absl::StatusOr<Options> ParseOptions(std::string_view text, Options base) {

@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_ALLOCATOR_OPTIONS_H_
 #define BLOCKYARD_ALLOCATOR_OPTIONS_H_
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -33,6 +34,7 @@ struct Options {
   std::optional<Backing> backing;
   Limit limit;
   Limit host_limit;
+  std::optional<Limit> spill;
   size_t max_split_size = SIZE_MAX;
   size_t page_size = 0;  // 0: chosen by how much memory is in use.
   std::optional<double>
@@ -45,6 +47,13 @@ struct Options {
   bool report_live = false;
   bool nvtx = false;
   bool hash_reduction = false;
+
+  // No option sets this. A GiB of host pages takes 0.4 s to make and give back,
+  // so keeping them this long after the last spill leaves little to lose.
+  std::chrono::milliseconds spill_idle_time = std::chrono::minutes(1);
+
+  // 0 unless `spill` is set.
+  size_t SpillBytes() const;
 };
 
 // Applies "key:value,key:value" on top of `base`.

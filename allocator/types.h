@@ -45,6 +45,8 @@ struct BlockInfo {
   void* stream = nullptr;
   PoolId pool = kDefaultPool;
   Backing backing = Backing::kPages;
+  bool is_paused = false;
+  size_t spilled_bytes = 0;  // How much of `range` is in host memory.
 };
 
 struct QuickUse {
@@ -55,6 +57,8 @@ struct QuickUse {
 struct MappedPage {
   Range range;
   PageHandle handle = {};
+  bool on_host = false;
+  bool is_paused = false;  // Then it has no handle, and is not mapped.
 };
 
 // The kinds mean what BLOCKYARD_EVENT_* do in blockyard.h.
@@ -91,6 +95,14 @@ struct Observer {
 // Returns whether to try the request again.
 using OutOfMemoryCallback =
     std::function<bool(int device, size_t bytes, int attempt)>;
+
+// The same, for when there may be several.
+struct OutOfMemoryHook {
+  int (*run)(void* context, int device, size_t bytes, int attempt) = nullptr;
+  void* context = nullptr;
+
+  bool operator==(const OutOfMemoryHook&) const = default;
+};
 
 }  // namespace blockyard::internal
 

@@ -84,6 +84,7 @@ absl::StatusOr<std::unique_ptr<Instance>> CreateInstance(Options options) {
   }
   BLOCKYARD_ASSIGN_OR_RETURN(std::unique_ptr<Driver> driver,
                              OpenDriver(options.driver));
+  BLOCKYARD_RETURN_IF_ERROR(CheckDriverServes(*driver, options));
   auto instance = std::make_unique<Instance>(std::move(driver), options);
   if (options.nvtx) {
     BLOCKYARD_ASSIGN_OR_RETURN(auto checker, OpenNvtxChecker());

@@ -29,6 +29,7 @@ struct blockyard_allocator {  // NOLINT(readability-identifier-naming)
   const blockyard::internal::ForkDetector fork;
   blockyard::internal::Allocator allocator;
   blockyard::internal::Scopes scopes;
+  std::atomic<bool> warned_of_spill = false;
   // Null unless their options are set.
   std::unique_ptr<blockyard::internal::Recorder> recorder;
   std::unique_ptr<blockyard::internal::Annotator> annotator;

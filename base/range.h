@@ -3,7 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
+#include <vector>
 
 namespace blockyard::internal {
 
@@ -31,6 +31,15 @@ inline Range Intersection(Range a, Range b) {
   const Address begin = std::max(a.begin, b.begin);
   const Address end = std::min(a.end(), b.end());
   return {.begin = begin, .bytes = end > begin ? end - begin : 0};
+}
+
+// Appends `range`, or lengthens the last of `ranges` if it ends there.
+inline void AppendJoined(Range range, std::vector<Range>& ranges) {
+  if (!ranges.empty() && ranges.back().end() == range.begin) {
+    ranges.back().bytes += range.bytes;
+  } else {
+    ranges.push_back(range);
+  }
 }
 
 }  // namespace blockyard::internal

@@ -23,6 +23,7 @@ struct DeviceInfo {
   size_t total_bytes = 0;
   // Pages are multiples of this. 0 means no virtual memory.
   size_t page_granularity = 0;
+  bool has_host_pages = false;
   bool has_stream_ids = false;
   bool has_graph_lifetimes = false;
   bool has_device_events = false;
@@ -76,6 +77,8 @@ class PageWatcher {
  public:
   virtual ~PageWatcher() = default;
   virtual void BeforeRelease(int device, PageHandle page) noexcept = 0;
+  // May wait for other processes.
+  virtual bool IsOpenElsewhere(int device, PageHandle page) = 0;
 };
 
 // Where a stream stands in the graph that it is capturing.
@@ -131,6 +134,12 @@ class Driver {
                                                    size_t bytes) = 0;
   virtual absl::Status FreeAddresses(int device, Range range) = 0;
   virtual absl::StatusOr<PageHandle> CreatePage(int device, size_t bytes) = 0;
+  // A page in host memory, which maps as those of `device` do, but cannot be
+  // exported. It fails rather than take more than the host can spare.
+  virtual absl::StatusOr<PageHandle> CreateHostPage(int /*device*/,
+                                                    size_t /*bytes*/) {
+    return absl::UnimplementedError("the driver has no pages in host memory");
+  }
   virtual absl::Status ReleasePage(int device, PageHandle page) = 0;
   virtual absl::Status MapPage(int device, Range range, PageHandle page) = 0;
   // `range` is one mapping. May or may not wait for queued work.
@@ -146,10 +155,22 @@ class Driver {
   // exporter must hear of every release, whatever the reason. Null removes the
   // one watcher, and requires that no page is being released.
   void WatchPages(PageWatcher* watcher) { page_watcher_ = watcher; }
+  // Whether another process is using an exported page. Hold no lock.
+  bool IsPageOpenElsewhere(int device, PageHandle page) const {
+    PageWatcher* watcher = page_watcher_;
+    return watcher != nullptr && watcher->IsOpenElsewhere(device, page);
+  }
 
   // Pinned host memory, portable and mapped. `device` lends its context.
   virtual absl::StatusOr<Address> AllocatePinned(int device, size_t bytes) = 0;
   virtual absl::Status FreePinned(int device, Address address) = 0;
+  // Pinned memory for copies alone, by whichever way gives much of it soonest.
+  virtual absl::StatusOr<Address> AllocateBackup(int device, size_t bytes) {
+    return AllocatePinned(device, bytes);
+  }
+  virtual absl::Status FreeBackup(int device, Range backup) {
+    return FreePinned(device, backup.begin);
+  }
   // AlreadyExists if part of `range` is pinned already.
   virtual absl::Status RegisterHost(int device, Range range) = 0;
   // NotFound unless a registered range starts at `address`.

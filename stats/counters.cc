@@ -28,6 +28,8 @@ constexpr auto kGauges = std::to_array<Named<Gauge>>({
     {"pending", &Counters::pending_blocks},
     {"pending_bytes", &Counters::pending_bytes},
     {"reserved_bytes", &Counters::reserved_bytes},
+    {"spilled_bytes", &Counters::spilled_bytes},
+    {"paused_bytes", &Counters::paused_bytes},
     {"segment", &Counters::segments},
 });
 
@@ -41,12 +43,15 @@ constexpr auto kCounts = std::to_array<Named<uint64_t>>({
     {"num_sync_all_streams", &Counters::device_waits},
     {"num_alloc_retries", &Counters::retries},
     {"num_ooms", &Counters::failures},
+    {"num_spills", &Counters::spills},
 });
 
 constexpr auto kStates = std::to_array<Named<uint64_t>>({
     {"has_limit", &Counters::has_limit},
     {"limit_bytes", &Counters::limit_bytes},
     {"largest_free_bytes", &Counters::largest_free_bytes},
+    {"spilled_live_bytes", &Counters::spilled_live_bytes},
+    {"backup_bytes", &Counters::backup_bytes},
     {"address_bytes", &Counters::address_bytes},
     {"mappings", &Counters::mappings},
     {"events", &Counters::events},

@@ -67,6 +67,8 @@ struct Counters {
   Gauge pending_blocks;
   Gauge pending_bytes;
   Gauge reserved_bytes;
+  Gauge spilled_bytes;  // Host pages.
+  Gauge paused_bytes;
   Gauge segments;  // Segments and pages held from the driver.
 
   uint64_t device_allocations = 0;
@@ -78,11 +80,14 @@ struct Counters {
   uint64_t device_waits = 0;
   uint64_t retries = 0;
   uint64_t failures = 0;
+  uint64_t spills = 0;
 
   // The state of the moment, which no reset touches.
   uint64_t has_limit = 0;
   uint64_t limit_bytes = 0;
   uint64_t largest_free_bytes = 0;
+  uint64_t spilled_live_bytes = 0;
+  uint64_t backup_bytes = 0;
   uint64_t address_bytes = 0;
   uint64_t mappings = 0;
   uint64_t events = 0;

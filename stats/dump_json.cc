@@ -24,6 +24,7 @@ Json BlockJson(const BlockSnapshot& block) {
                   .Set("state", NameOf(block.state))
                   .Set("stream",
                        block.idle ? Json() : Pointer(ToAddress(block.stream)));
+  if (block.spilled_bytes > 0) json.Set("spilled_bytes", block.spilled_bytes);
   if (block.state != BlockState::kFree) {
     json.Set("id", block.id)
         .Set("pointer", Pointer(block.owner))
@@ -49,6 +50,7 @@ Json PoolJson(const PoolSnapshot& pool) {
       .Set("held_by_graph", pool.held_by_graph)
       .Set("locked", pool.locked)
       .Set("released", pool.released)
+      .Set("paused", pool.paused)
       .Set("spans", Json::Array(pool.spans, SpanJson));
 }
 

@@ -101,6 +101,13 @@ std::string Totals(const Counters& counters) {
     sizes.Add(
         {FormatBytes(gauge->current()), FormatBytes(gauge->peak()), name});
   }
+  for (const auto& [name, gauge] :
+       {std::pair("spilled", &counters.spilled_bytes),
+        std::pair("paused", &counters.paused_bytes)}) {
+    if (gauge->peak() == 0) continue;
+    sizes.Add(
+        {FormatBytes(gauge->current()), FormatBytes(gauge->peak()), name});
+  }
   sizes.Add({absl::StrCat(counters.blocks.current()),
              absl::StrCat(counters.blocks.peak()), "live blocks"});
   Table others({"Value", "Stat"});
@@ -136,7 +143,8 @@ std::string Pools(const DeviceSnapshot& device) {
                  absl::StrCat(pool.id, ": ", NameOf(pool.backing),
                               pool.held_by_graph ? ", held by a graph" : "",
                               pool.locked ? ", locked" : "",
-                              pool.released ? ", released" : "")));
+                              pool.released ? ", released" : "",
+                              pool.paused ? ", paused" : "")));
   }
   return table.Format();
 }
@@ -170,7 +178,9 @@ std::string Blocks(const DeviceSnapshot& device) {
   Table table({"Block", "Size", "State", "Stream", "Scope"});
   ForEachBlock(device, [&table](const BlockSnapshot& block) {
     table.Add({FormatAddress(block.range.begin), FormatBytes(block.range.bytes),
-               NameOf(block.state), StreamName(block), block.scope});
+               absl::StrCat(NameOf(block.state),
+                            block.spilled_bytes > 0 ? ", spilled" : ""),
+               StreamName(block), block.scope});
   });
   return table.Format();
 }

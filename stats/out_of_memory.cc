@@ -21,7 +21,8 @@ size_t Less(size_t minuend, size_t subtrahend) {
 }
 
 size_t CachedBytes(const Counters& counters) {
-  return Less(counters.reserved_bytes.current(),
+  return Less(counters.reserved_bytes.current() + counters.spilled_live_bytes +
+                  counters.paused_bytes.current(),
               counters.active_bytes.current());
 }
 
@@ -34,7 +35,7 @@ size_t OutsideBytes(const Shortage& shortage) {
 std::vector<std::string> Remedies(const Shortage& shortage) {
   const Counters& counters = shortage.counters;
   const size_t asked = shortage.requested_bytes;
-  if (asked > shortage.total_bytes) {
+  if (asked > shortage.total_bytes + shortage.spill_limit_bytes) {
     return {"check the size, which is more than all the memory there is"};
   }
   const bool host = shortage.device == kHostDevice;
@@ -59,6 +60,11 @@ std::vector<std::string> Remedies(const Shortage& shortage) {
       Less(CachedBytes(counters), shortage.held_bytes) >= asked) {
     remedies.emplace_back(
         "set backing:pages or max_split_size, as the cache is fragmented");
+  }
+  if (shortage.pool_may_spill) {
+    remedies.push_back(
+        absl::StrCat(shortage.spill_limit_bytes == 0 ? "set" : "raise",
+                     " the `spill` option, which lets host memory stand in"));
   }
   remedies.emplace_back("free live blocks or ask for less");
   return remedies;
@@ -87,6 +93,14 @@ std::string Explain(const Shortage& shortage) {
   if (shortage.limit_bytes.has_value()) {
     absl::StrAppend(&text, " Its limit is ", FormatBytes(*shortage.limit_bytes),
                     ".");
+  }
+  if (shortage.spill_limit_bytes > 0) {
+    text += shortage.pool_may_spill
+                ? SafeFormat(" It has spilled %s of the %s that it may.",
+                             FormatBytes(counters.spilled_bytes.current()),
+                             FormatBytes(shortage.spill_limit_bytes))
+                : " The `spill` option does not serve graph captures, locked "
+                  "pools, segments or a resume.";
   }
   if (shortage.device_free_bytes.has_value()) {
     text += SafeFormat(

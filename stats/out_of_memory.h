@@ -21,6 +21,8 @@ struct Shortage {
   size_t held_bytes = 0;  // Cached, but in graphs' pools or locked ones.
   bool uses_segments = false;
   bool capturing = false;
+  size_t spill_limit_bytes = 0;
+  bool pool_may_spill = false;
 };
 
 // Says what was asked, where the memory is and what to try.

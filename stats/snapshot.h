@@ -25,6 +25,7 @@ struct BlockSnapshot {
   Address owner = 0;
   void* stream = nullptr;
   bool idle = false;  // Free, and known to be finished with: it has no stream.
+  size_t spilled_bytes = 0;  // How much of `range` is in host memory.
   std::string scope;
 };
 
@@ -42,6 +43,7 @@ struct PoolSnapshot {
   bool held_by_graph = false;
   bool locked = false;
   bool released = false;
+  bool paused = false;
   std::vector<SpanSnapshot> spans;
 };
 
@@ -56,8 +58,8 @@ struct ScopeSnapshot {
   uint64_t peak_bytes = 0;
 };
 
-// One device at one instant. Its spans sum to its reserved bytes, but for
-// memory that another thread is just giving back.
+// One device at one instant. Its spans sum to its reserved, spilled and paused
+// bytes, but for memory that another thread is just giving back.
 struct DeviceSnapshot {
   int device = 0;
   Counters counters;

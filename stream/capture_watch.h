@@ -18,6 +18,10 @@
 
 namespace blockyard::internal {
 
+inline absl::Status CaptureUnderWayError() {
+  return absl::FailedPreconditionError("a graph capture is under way");
+}
+
 // Knows whether a graph capture is under way, which a device-wide wait or a
 // cudaFree would ruin. Thread-safe.
 //

@@ -31,6 +31,11 @@ absl::StatusOr<Operand> ResolveOperand(const Allocator& allocator, Range range,
   if (range.begin == 0) return NullPointerError(argument);
 
   if (const std::optional<BlockInfo> block = allocator.FindBlock(range.begin)) {
+    if (block->is_paused) {
+      return absl::FailedPreconditionError(
+          absl::StrCat(argument, " lies in pool ", block->pool, " of device ",
+                       block->device, ", which is paused; resume it first"));
+    }
     const size_t offset = range.begin - block->range.begin;
     if (offset > block->requested_bytes ||
         range.bytes > block->requested_bytes - offset) {

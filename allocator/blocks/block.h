@@ -47,6 +47,10 @@ struct Block {
   bool is_mapped() const {
     return state != State::kGap && state != State::kInTransit;
   }
+  // Whether a caller or queued work may need its contents.
+  bool is_in_use() const {
+    return is_live() || state == State::kPending || state == State::kLent;
+  }
   // Whether a caller may still look it up, or record a stream on it.
   bool is_live() const {
     return state == State::kLive || state == State::kFreeing;
@@ -100,6 +104,7 @@ struct Span {
   // The lowest block. Splits and joins keep the left record, so it never
   // changes.
   Block* first = nullptr;
+  bool is_spill = false;  // See Lane::is_spill.
 };
 
 std::pair<uint64_t, Address> Block::position() const {

@@ -24,8 +24,13 @@ namespace blockyard::internal {
 class Lane {
  public:
   // An idle lane.
-  Lane(PoolId pool, SizeKind kind, Backing backing, BlockStore& store)
-      : kind_(kind), backing_(backing), store_(store), pool_(pool) {}
+  Lane(PoolId pool, SizeKind kind, Backing backing, BlockStore& store,
+       Lane* device_lane = nullptr)
+      : kind_(kind),
+        backing_(backing),
+        store_(store),
+        pool_(pool),
+        device_lane_(device_lane) {}
   // A stream's lane. When it gains a block it appends itself to `stocked`,
   // which must have the capacity for that.
   Lane(Lane& idle, Timeline& timeline, std::vector<Lane*>& stocked)
@@ -47,6 +52,18 @@ class Lane {
   Lane& idle() const { return *idle_; }
   Timeline* timeline() const { return timeline_; }
   const FreeLists& lists() const { return lists_; }
+  // Whether its arena is one of host pages, which stands in for another. Then
+  // `device_lane` is the same stream's lane of that other.
+  bool is_spill() const { return device_lane_ != nullptr; }
+  Lane& device_lane() const {
+    assert(is_spill());
+    return *device_lane_;
+  }
+  void set_device_lane(Lane& lane) { device_lane_ = &lane; }
+  // Where a part of one of this lane's stitched blocks goes back to.
+  Lane& LaneOfPart(const Block& part) {
+    return is_spill() && !part.span->is_spill ? *device_lane_ : *this;
+  }
 
   // A block of this lane or the idle one, in constant time; or null.
   //
@@ -164,6 +181,7 @@ class Lane {
   const PoolId pool_;
   Timeline* const timeline_ = nullptr;
   std::vector<Lane*>* const stocked_ = nullptr;
+  Lane* device_lane_ = nullptr;
   FreeLists lists_;
 };
 

@@ -49,10 +49,20 @@ class LaneSet {
  public:
   LaneSet(PoolId pool, SizeKind kind, Backing backing, BlockStore& store)
       : idle_(pool, kind, backing, store) {}
+  // The lanes of an arena of host pages, which stands in for that of `device`.
+  LaneSet(LaneSet& device, BlockStore& store)
+      : idle_(device.idle_.pool(), device.idle_.kind(), Backing::kPages, store,
+              &device.idle_) {}
 
   Lane& idle() { return idle_; }
   const Lane& idle() const { return idle_; }
   Lane& For(Timeline& timeline);
+  // In an arena of host pages, this takes the place of For.
+  Lane& StandInFor(Lane& device_lane) {
+    Lane& lane = For(*device_lane.timeline());
+    lane.set_device_lane(device_lane);
+    return lane;
+  }
   // Every stream's lane that has a free block, and any that has been emptied
   // since it was last swept.
   const std::vector<Lane*>& stocked() const { return stocked_; }

@@ -4,6 +4,7 @@
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "absl/base/optimization.h"
 #include "allocator/blocks/block.h"
@@ -47,12 +48,23 @@ class BlockCache {
   // whole.
   void set_max_split_size(size_t bytes) { max_split_size_ = bytes; }
 
+  // Sends every request to the slow path after `count` more, until this is next
+  // called.
+  void InterruptAfter(std::optional<uint64_t> count) {
+    interrupt_at_ =
+        count.has_value() ? memory_.blocks.last_id() + *count : UINT64_MAX;
+  }
+  bool is_interrupted() const {
+    return memory_.blocks.last_id() >= interrupt_at_;
+  }
+
   // Requires 0 < bytes <= kMaxRequestBytes.
   Block* TryAllocate(size_t bytes, void* stream, PoolId pool) {
     assert(bytes - 1 < kMaxRequestBytes);
     const Route& route = routes_.Find(RouteKey(stream), pool);
     Lane* lane = route.lanes[KindOf(bytes + red_zone_)];
-    if (lane == nullptr || !IsCurrent(route)) return nullptr;
+    if (lane == nullptr || is_interrupted() || !IsCurrent(route))
+      return nullptr;
     const size_t rounded = Rounded(bytes);
     Block* block = lane->Find(rounded);
     if (block == nullptr || (block->bytes >= max_split_size_ &&
@@ -120,6 +132,7 @@ class BlockCache {
 
   const size_t red_zone_;
   size_t max_split_size_ = SIZE_MAX;
+  uint64_t interrupt_at_ = UINT64_MAX;
   RouteTable routes_;
   MemoryContext& memory_;
   Fences& fences_;

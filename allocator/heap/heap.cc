@@ -1,5 +1,6 @@
 #include "allocator/heap/heap.h"
 
+#include <algorithm>
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
@@ -13,12 +14,15 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/cleanup/cleanup.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
 #include "allocator/heap/heap_services.h"
 #include "allocator/heap/invariants.h"
 #include "allocator/heap/miss.h"
+#include "allocator/heap/nap.h"
+#include "allocator/heap/repager.h"
 #include "allocator/heap/report.h"
 #include "allocator/heap/router.h"
 #include "allocator/memory/memory_context.h"
@@ -26,6 +30,7 @@
 #include "allocator/options.h"
 #include "allocator/pools/claim.h"
 #include "allocator/pools/pool.h"
+#include "allocator/pools/pool_table.h"
 #include "allocator/reuse/capture_joins.h"
 #include "allocator/reuse/device_wait.h"
 #include "allocator/types.h"
@@ -51,16 +56,6 @@ bool IsLiveAround(const Block& block, Address address) {
   return block.is_live() && block.range().Contains(address);
 }
 
-BlockInfo ToInfo(const Block& block, int device) {
-  return {.range = block.range(),
-          .requested_bytes = block.requested_bytes,
-          .id = block.id,
-          .device = device,
-          .stream = block.lane->timeline()->stream.handle,
-          .pool = block.lane->pool(),
-          .backing = block.lane->backing()};
-}
-
 const Limit& LimitOf(const Options& options, int device) {
   return device == kHostDevice ? options.host_limit : options.limit;
 }
@@ -79,6 +74,7 @@ Heap::Heap(Driver& driver, int device, const DeviceInfo& info,
     : device_(device),
       parts_(this, driver, device, info, options, services),
       pruner_(parts_),
+      spill_trimmer_(parts_),
       driver_(driver),
       services_(services) {
   SetLimit(LimitOf(options, device).Resolve(info.total_bytes));
@@ -96,8 +92,10 @@ Heap::~Heap() {
       for (const int device : parts_.horizons.DevicesInUse())
         driver_.SynchronizeDevice(device).IgnoreError();
     }
-    parts_.pools.ForEachArena(
-        [](Pool& /*pool*/, Arena& arena) { arena.source->ReleaseAll(); });
+    parts_.pools.ForEachArena([](Pool& pool, Arena& arena) {
+      arena.source->ReleaseAll();
+      pool.pause_record().backup.Drop();
+    });
     memory.releases.DisposeOfAll(memory.driver);
   } catch (...) {  // NOLINT(bugprone-empty-catch): nobody is left to tell.
   }
@@ -106,14 +104,14 @@ Heap::~Heap() {
 // The loop, and the one place that drops the lock.
 
 absl::StatusOr<BlockInfo> Heap::Allocate(size_t bytes, StreamRef stream,
-                                         PoolId pool) {
+                                         PoolId pool, bool may_spill) {
   assert(bytes - 1 < kMaxRequestBytes);
   services_.launch_hazard.NoteThread();
   const ScopedLock lock(lock_);
   PruneIfDue();
   const size_t rounded = parts_.cache.Rounded(bytes);
   BLOCKYARD_ASSIGN_OR_RETURN(
-      const Router::Target target,
+      Router::Target target,
       parts_.router.FindTarget(stream, pool, KindOf(rounded)));
   if (target.graph != nullptr)
     parts_.joins.Collect(*target.graph, *target.lane->timeline(), stream);
@@ -121,12 +119,23 @@ absl::StatusOr<BlockInfo> Heap::Allocate(size_t bytes, StreamRef stream,
   const absl::Cleanup flush = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     FlushQuietly();
   };
-  BLOCKYARD_ASSIGN_OR_RETURN(
-      Block * block, Serve(Miss(parts_, services_, target, rounded, stream)));
+  if (spill_trimmer_.IsDue()) {
+    const RelaxedCaptureScope relaxed(driver_);
+    spill_trimmer_.Trim(*target.lane->timeline());
+  }
+  Miss miss(parts_, services_, target, rounded, stream, may_spill);
+  BLOCKYARD_ASSIGN_OR_RETURN(Block * block, Serve(miss));
+  target.lane = &miss.lane();
+  if (target.lane->is_spill()) spill_trimmer_.NoteSpill();
   return HandOut(block, target, bytes);
 }
 
-absl::StatusOr<Block*> Heap::Serve(Miss miss) {
+bool Heap::CanSpill() {
+  const ScopedLock lock(lock_);
+  return parts_.memory.spill_budget.limit() > 0;
+}
+
+absl::StatusOr<Block*> Heap::Serve(Miss& miss) {
   while (true) {
     BLOCKYARD_ASSIGN_OR_RETURN(Answer answer, miss.Next());
     if (answer.action != nullptr) {
@@ -214,6 +223,8 @@ absl::Status Heap::EmptyCache(std::optional<PoolId> only) {
   if (unlocked_calls_ > 0) return status;
   // Emptying one pool must not cost a walk over the blocks of all.
   only.has_value() ? parts_.pools.Prune() : pruner_.Prune();
+  // A pool that has gone may have left its backup.
+  status.Update(Flush());
   return status;
 }
 
@@ -247,7 +258,7 @@ BlockInfo Heap::HandOut(Block* block, const Router::Target& target,
     block->AddUse(timeline);
   block->capture = target.graph;
   block->made_in_capture = target.graph != nullptr;
-  return ToInfo(*block, device_);
+  return ReadBlock(parts_, *block);
 }
 
 absl::StatusOr<BlockInfo> Heap::Claim(Range range, StreamRef stream,
@@ -350,7 +361,7 @@ void Heap::FreeCaptured(Block* block) noexcept {
 std::optional<BlockInfo> Heap::InfoOf(const Block* block, Address address) {
   const ScopedLock lock(lock_);
   if (!IsLiveAround(*block, address)) return std::nullopt;
-  return ToInfo(*block, device_);
+  return ReadBlock(parts_, *block);
 }
 
 absl::StatusOr<Range> Heap::BaseOf(const Block* block, Address address) {
@@ -367,8 +378,16 @@ absl::StatusOr<std::vector<MappedPage>> Heap::PagesOf(const Block* block,
     return absl::InvalidArgumentError(
         "the block is in a segment, not on pages");
   }
-  return parts_.pools.ArenaOf(*block->lane)
-      .source->PagesUnder(*block, block->range());
+  const Pool& pool = parts_.pools.Of(*block->lane);
+  if (pool.is_paused() || pool.is_frozen())
+    return PausedError(device_, pool.id());
+  std::vector<MappedPage> pages =
+      parts_.pools.ArenaOf(*block->lane)
+          .source->PagesUnder(*block, block->range());
+  if (std::ranges::none_of(pages, &MappedPage::on_host)) return pages;
+  return absl::FailedPreconditionError(
+      "the block has spilled to host memory, which no other process can open; "
+      "bring it back with blockyard_unspill, or blockyard.unspill() in Python");
 }
 
 bool Heap::Maps(Range range) {
@@ -392,8 +411,9 @@ void Heap::Configure(const Options& options) {
   }
   parts_.options = options;
   parts_.horizons.set_handover(options.handover);
-  if (device_ != kHostDevice)
-    parts_.cache.set_max_split_size(options.max_split_size);
+  if (device_ == kHostDevice) return;
+  parts_.cache.set_max_split_size(options.max_split_size);
+  parts_.memory.spill_budget.set_limit(options.SpillBytes());
 }
 
 void Heap::SetLimit(size_t bytes) {
@@ -403,11 +423,16 @@ void Heap::SetLimit(size_t bytes) {
 
 absl::Status Heap::SetPageAccess(int accessor, bool allowed) {
   const ScopedLock lock(lock_);
+  // A pool that is being repaged has taken a copy of the accessors.
+  while (parts_.pools.IsAnyFrozen()) {
+    Nap nap;
+    Perform(nap).IgnoreError();
+  }
   MemoryContext& memory = parts_.memory;
   if (memory.access.Allows(accessor) == allowed) return absl::OkStatus();
   std::vector<Range> mapped;
   parts_.pools.ForEachArena([&mapped](const Pool& pool, const Arena& arena) {
-    if (pool.backing() != Backing::kPages) return;
+    if (pool.backing() != Backing::kPages || pool.is_paused()) return;
     for (const Range base : arena.source->Bases()) mapped.push_back(base);
   });
   return memory.access.Set(memory.driver, accessor, allowed, mapped);
@@ -428,7 +453,65 @@ absl::Status Heap::ReleasePool(PoolId id) {
   if (!parts_.memory.info.has_graph_lifetimes && parts_.pools.IsAnyDraining())
     parts_.device_fence.Want();
   FenceWhileAble();
+  FlushQuietly();
   return absl::OkStatus();
+}
+
+// Pausing, and bringing spilled blocks back.
+
+absl::Status Heap::Repage(absl::FunctionRef<absl::Status(Repager&)> change) {
+  const RelaxedCaptureScope relaxed(driver_);
+  const ScopedLock lock(lock_);
+  const auto perform =
+      [this](UnlockedAction& action)
+          ABSL_NO_THREAD_SAFETY_ANALYSIS { return Perform(action); };
+  Repager repager(parts_, services_, perform);
+  absl::Status status = change(repager);
+  status.Update(Flush());
+  return status;
+}
+
+absl::Status Heap::PausePool(PoolId id, bool discard) {
+  BLOCKYARD_RETURN_IF_ERROR(
+      Repage([id](Repager& repager) { return repager.CheckMayPause(id); }));
+  BLOCKYARD_RETURN_IF_ERROR(EmptyCache(id));
+  return Repage([&](Repager& repager) { return repager.Pause(id, discard); });
+}
+
+absl::Status Heap::ResumePool(PoolId id, size_t& needed_bytes) {
+  bool is_paused = false;
+  BLOCKYARD_RETURN_IF_ERROR(Repage(
+      [&](Repager& repager) { return repager.AskIsPaused(id, is_paused); }));
+  if (!is_paused) return absl::OkStatus();
+  // Blocks that were freed meanwhile need no memory.
+  BLOCKYARD_RETURN_IF_ERROR(EmptyCache(id));
+  const auto resume = [&](Repager& repager) {
+    return repager.Resume(id, needed_bytes);
+  };
+  const absl::Status status = Repage(resume);
+  if (!absl::IsResourceExhausted(status)) return status;
+  BLOCKYARD_RETURN_IF_ERROR(EmptyCache());
+  return Repage(resume);
+}
+
+absl::Status Heap::Unspill() {
+  std::vector<PoolId> pools;
+  BLOCKYARD_RETURN_IF_ERROR(
+      Repage([&](Repager& repager) { return repager.FindSpilled(pools); }));
+  if (pools.empty()) return absl::OkStatus();
+  BLOCKYARD_RETURN_IF_ERROR(EmptyCache());
+  for (const PoolId id : pools) {
+    BLOCKYARD_RETURN_IF_ERROR(
+        Repage([id](Repager& repager) { return repager.Unspill(id); }));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Heap::DropIdleBackups() {
+  const RelaxedCaptureScope relaxed(driver_);
+  const ScopedLock lock(lock_);
+  parts_.pools.ForEach([](Pool& pool) { pool.DropIdleBackup(); });
+  return Flush();
 }
 
 // Reports.
@@ -469,7 +552,8 @@ absl::Status Heap::CheckInvariants() {
   return AuditHeap(parts_);
 }
 
-absl::Status Heap::ReportOutOfMemory(size_t bytes, const absl::Status& cause) {
+absl::Status Heap::ReportOutOfMemory(size_t bytes, std::optional<PoolId> pool,
+                                     const absl::Status& cause) {
   const RelaxedCaptureScope relaxed(driver_);
   Shortage shortage;
   {
@@ -478,6 +562,12 @@ absl::Status Heap::ReportOutOfMemory(size_t bytes, const absl::Status& cause) {
     shortage = ReadShortage(parts_, bytes);
     shortage.capturing =
         parts_.memory.releases.IsCaptureUnderWay().value_or(false);
+    const Pool* asked = pool.has_value()
+                            ? parts_.pools.FindAny(*pool).value_or(nullptr)
+                            : nullptr;
+    shortage.pool_may_spill = asked != nullptr && asked->may_spill() &&
+                              !shortage.capturing &&
+                              parts_.memory.info.has_host_pages;
   }
   shortage.cause = std::string(cause.message());
   if (device_ != kHostDevice) {

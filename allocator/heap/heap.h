@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
@@ -13,7 +14,9 @@
 #include "allocator/heap/heap_services.h"
 #include "allocator/heap/miss.h"
 #include "allocator/heap/pruner.h"
+#include "allocator/heap/repager.h"
 #include "allocator/heap/router.h"
+#include "allocator/heap/spill_trimmer.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/options.h"
 #include "allocator/types.h"
@@ -87,7 +90,8 @@ class Heap {
     const size_t offset = range.begin - block->address;
     if (block->state != Block::State::kLive ||
         offset >= block->requested_bytes ||
-        range.bytes > block->requested_bytes - offset) {
+        range.bytes > block->requested_bytes - offset ||
+        parts_.pools.IsPaused(*block->lane)) {
       return std::nullopt;
     }
     const Timeline* timeline = parts_.cache.TryRecord(*block, stream);
@@ -109,9 +113,13 @@ class Heap {
 
   // Fails with ResourceExhausted, but does not count that as a failure.
   absl::StatusOr<BlockInfo> Allocate(size_t bytes, StreamRef stream,
-                                     PoolId pool);
-  // Counts a failed request, and says where the memory is and what to try.
-  absl::Status ReportOutOfMemory(size_t bytes, const absl::Status& cause);
+                                     PoolId pool, bool may_spill = false);
+  // Whether a request that has failed should be made again with `may_spill`.
+  bool CanSpill();
+  // Counts a failed request, and says where the memory is and what to try. A
+  // resume has no `pool`.
+  absl::Status ReportOutOfMemory(size_t bytes, std::optional<PoolId> pool,
+                                 const absl::Status& cause);
   absl::StatusOr<BlockInfo> Claim(Range range, StreamRef stream, PoolId pool);
   absl::Status RecordStream(Block* block, Address address, StreamRef stream);
 
@@ -129,6 +137,13 @@ class Heap {
   absl::Status SetPageAccess(int accessor, bool allowed);
   absl::StatusOr<PoolId> CreatePool(const PoolOptions& options);
   absl::Status ReleasePool(PoolId id);
+
+  // See Repager. If a resume lacks memory, it says how much the pool needs.
+  absl::Status PausePool(PoolId id, bool discard);
+  absl::Status ResumePool(PoolId id, size_t& needed_bytes);
+  absl::Status Unspill();
+  // Gives back the backups of the pools that are awake.
+  absl::Status DropIdleBackups();
 
   Counters Stats();
   absl::StatusOr<PoolCounters> PoolStats(PoolId id, bool count_blocks);
@@ -161,7 +176,10 @@ class Heap {
   // Runs `action` without the lock, and then commits it.
   absl::StatusOr<Block*> Perform(UnlockedAction& action)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
-  absl::StatusOr<Block*> Serve(Miss miss) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  absl::StatusOr<Block*> Serve(Miss& miss) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  // Takes the lock, runs `change`, and flushes.
+  absl::Status Repage(absl::FunctionRef<absl::Status(Repager&)> change)
+      ABSL_LOCKS_EXCLUDED(lock_);
   // Performs the release queue's actions until it has none.
   absl::Status Flush() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   // Likewise, but leaves what fails or throws for a later call.
@@ -181,6 +199,7 @@ class Heap {
   const int device_;
   HeapParts parts_ ABSL_GUARDED_BY(lock_);
   Pruner pruner_ ABSL_GUARDED_BY(lock_);
+  SpillTrimmer spill_trimmer_ ABSL_GUARDED_BY(lock_);
   // The calls that are in Perform. They may hold pointers to pools, lanes and
   // timelines, so nothing is pruned meanwhile.
   int unlocked_calls_ ABSL_GUARDED_BY(lock_) = 0;

@@ -2,14 +2,18 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <map>
 
 #include "absl/status/status.h"
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane.h"
 #include "allocator/heap/heap_parts.h"
 #include "allocator/memory/memory_context.h"
+#include "allocator/memory/paged_memory.h"
+#include "allocator/memory/scrap.h"
 #include "allocator/memory/view.h"
 #include "allocator/pools/pool.h"
+#include "allocator/types.h"
 #include "base/ids.h"
 #include "base/range.h"
 #include "base/status_macros.h"
@@ -44,9 +48,18 @@ class Audit {
       mappings_ += view.pages.size();
     });
     BLOCKYARD_RETURN_IF_ERROR(status);
-    const Gauge& pool_bytes = parts_.memory.pool_bytes.at(pool.id());
-    BLOCKYARD_REQUIRE(pool_bytes.Read(arena.lanes.idle().kind()).current ==
-                      mapped_bytes_ - mapped_before);
+    size_t device_bytes = mapped_bytes_ - mapped_before;
+    if (PagedMemory* paged = arena.source->paged()) {
+      paged->table().ForEachPage([&](const MappedPage& page) {
+        if (page.is_paused != pool.is_paused()) ++pages_out_of_step_;
+        if (!page.is_paused && !page.on_host) return;
+        (page.is_paused ? paused_bytes_ : spilled_bytes_) += page.range.bytes;
+        device_bytes -= page.range.bytes;
+      });
+      BLOCKYARD_REQUIRE(!pool.is_frozen() && !paged->is_mapping());
+      BLOCKYARD_REQUIRE(paged->table().device_bytes() == device_bytes);
+    }
+    pool_bytes_[pool.id()] += device_bytes;
     BLOCKYARD_REQUIRE(pool.id() > kLegacyPool ||
                       pool.state() == Pool::State::kOpen);
 
@@ -73,8 +86,20 @@ class Audit {
     BLOCKYARD_REQUIRE(counters.pending_bytes.current() == pending_bytes_);
     BLOCKYARD_REQUIRE(counters.active_bytes.current() ==
                       live_bytes_ + pending_bytes_);
-    BLOCKYARD_REQUIRE(counters.reserved_bytes.current() ==
+    BLOCKYARD_REQUIRE(counters.reserved_bytes.current() + spilled_bytes_ +
+                          paused_bytes_ ==
                       mapped_bytes_ + memory.releases.leaving_bytes());
+    size_t leaving_host = 0;
+    for (const Scrap& scrap : memory.releases.waiting())
+      leaving_host += scrap.spilled_bytes;
+    BLOCKYARD_REQUIRE(counters.spilled_bytes.current() ==
+                      spilled_bytes_ + leaving_host);
+    BLOCKYARD_REQUIRE(counters.paused_bytes.current() == paused_bytes_);
+    BLOCKYARD_REQUIRE(pages_out_of_step_ == 0);
+    for (const auto& [id, bytes] : pool_bytes_) {
+      BLOCKYARD_REQUIRE(memory.pool_bytes.at(id).current() == bytes);
+    }
+    BLOCKYARD_REQUIRE(memory.spill_budget.promised_bytes() == 0);
     BLOCKYARD_REQUIRE(counters.mappings >= mappings_);
     BLOCKYARD_REQUIRE(stitched_blocks_ == blocks_in_views_);
     BLOCKYARD_REQUIRE(stitched_bytes_ == lent_bytes_);
@@ -139,7 +164,8 @@ class Audit {
     const Block& whole = *part.lent_to;
     lent_bytes_ += part.bytes;
     BLOCKYARD_REQUIRE(whole.view != nullptr);
-    BLOCKYARD_REQUIRE(&whole.lane->idle() == &arena.lanes.idle());
+    BLOCKYARD_REQUIRE(&whole.lane->LaneOfPart(part).idle() ==
+                      &arena.lanes.idle());
     if (whole.next_part != &part) return absl::OkStatus();
     ++stitched_blocks_;
     stitched_bytes_ += whole.bytes;
@@ -173,6 +199,11 @@ class Audit {
   size_t pending_blocks_ = 0;
   size_t pending_bytes_ = 0;
   size_t mapped_bytes_ = 0;
+  size_t spilled_bytes_ = 0;
+  size_t paused_bytes_ = 0;
+  size_t pages_out_of_step_ =
+      0;  // Paused in a pool that is not, or the reverse.
+  std::map<PoolId, size_t> pool_bytes_;
   size_t lent_bytes_ = 0;
   size_t stitched_blocks_ = 0;
   size_t stitched_bytes_ = 0;

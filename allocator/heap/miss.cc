@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <thread>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -15,6 +14,7 @@
 #include "allocator/blocks/lane_set.h"
 #include "allocator/heap/heap_parts.h"
 #include "allocator/heap/heap_services.h"
+#include "allocator/heap/nap.h"
 #include "allocator/heap/router.h"
 #include "allocator/memory/budget.h"
 #include "allocator/memory/growth_policy.h"
@@ -22,6 +22,7 @@
 #include "allocator/memory/memory_source.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/pools/pool.h"
+#include "allocator/pools/pool_table.h"
 #include "allocator/reuse/device_wait.h"
 #include "base/bytes.h"
 #include "base/ids.h"
@@ -29,7 +30,6 @@
 #include "driver/driver.h"
 #include "driver/types.h"
 #include "stats/counters.h"
-#include "stream/counted_driver.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {
@@ -46,18 +46,6 @@ constexpr int kMaxDeviceWaits = 3;
 // one.
 constexpr std::chrono::seconds kPatience(1);
 
-// Lets other threads have the lock for a moment.
-class Nap final : public UnlockedAction {
- public:
-  absl::Status Run(CountedDriver /*driver*/) override {
-    std::this_thread::sleep_for(std::chrono::microseconds(100));
-    return absl::OkStatus();
-  }
-  absl::StatusOr<Block*> Commit(absl::Status /*result*/) override {
-    return nullptr;
-  }
-};
-
 absl::Status OutOfMemory(const Request& request) {
   return request.refusal.ok() ? absl::ResourceExhaustedError("")
                               : request.refusal;
@@ -66,16 +54,20 @@ absl::Status OutOfMemory(const Request& request) {
 }  // namespace
 
 Miss::Miss(HeapParts& parts, HeapServices& services,
-           const Router::Target& target, size_t bytes, StreamRef stream)
+           const Router::Target& target, size_t bytes, StreamRef stream,
+           bool may_spill)
     : parts_(parts),
       services_(services),
       pool_(*target.pool),
       arena_(pool_.arena(target.lane->kind())),
       capturing_(target.graph != nullptr),
+      may_spill_(may_spill),
       request_{.lane = *target.lane,
                .stream = stream,
                .options = parts.options,
-               .fit = {.bytes = bytes}},
+               .fit = {.bytes = bytes},
+               .library_reserve =
+                   pool_.may_spill() ? parts.memory.LibraryReserve() : 0},
       borrower_(parts.memory, parts.fences, parts.horizons, parts.pending,
                 services.launch_hazard) {}
 
@@ -84,12 +76,14 @@ absl::StatusOr<Answer> Miss::Next() {
   request_.fit.search_budget = short_ ? SIZE_MAX : kFewBlocks;
   request_.may_move = !pool_.keeps_memory();
   request_.fit.whole_from = WholeFrom();
+  is_spilling_ = false;
   for (const auto step :
-       {&Miss::TakeFree, &Miss::FinishEarlierStep, &Miss::FenceSilentStreams,
-        &Miss::TakeFinished, &Miss::ReleaseUnwanted, &Miss::TrimToThreshold,
-        &Miss::ReusePending, &Miss::MoveOrGrow, &Miss::BorrowWholeBlock,
-        &Miss::ReleaseIdle, &Miss::BorrowAnything, &Miss::WaitForDevices,
-        &Miss::WaitForOtherCalls}) {
+       {&Miss::WaitForPool, &Miss::TakeFree, &Miss::FinishEarlierStep,
+        &Miss::FenceSilentStreams, &Miss::TakeFinished, &Miss::ReleaseUnwanted,
+        &Miss::TrimToThreshold, &Miss::ReusePending, &Miss::MoveOrGrow,
+        &Miss::BorrowWholeBlock, &Miss::ReleaseIdle, &Miss::BorrowAnything,
+        &Miss::WaitForDevices, &Miss::WaitForOtherCalls, &Miss::SpillToHost,
+        &Miss::UseLibraryReserve}) {
     Result result = (this->*step)();
     if (!result.ok() || !result->is_nothing()) return result;
   }
@@ -104,6 +98,13 @@ size_t Miss::WholeFrom() const {
              : SIZE_MAX;
 }
 
+// Another call may be changing what backs the pool.
+Miss::Result Miss::WaitForPool() {
+  if (pool_.is_frozen()) return Answer::Do(std::make_unique<Nap>());
+  if (pool_.is_paused()) return PausedError(parts_.memory.device, pool_.id());
+  return Answer();
+}
+
 Miss::Result Miss::TakeFree() {
   if (Block* block = TakeFit()) return Answer::Found(block);
   if (IsHopeless()) return OutOfMemory(request_);
@@ -116,10 +117,18 @@ Miss::Result Miss::TakeFree() {
 // serve.
 bool Miss::IsHopeless() const {
   const Budget& budget = parts_.memory.budget;
-  const size_t live = budget.Overdraft() > 0
-                          ? 0
-                          : parts_.memory.counters.allocated_bytes.current();
-  return live + request_.fit.bytes > budget.capacity();
+  const Counters& counters = parts_.memory.counters;
+  const size_t elsewhere = counters.paused_bytes.current() +
+                           (may_spill_ ? 0 : counters.spilled_bytes.current());
+  const size_t live =
+      budget.Overdraft() > 0
+          ? 0
+          : Excess(counters.allocated_bytes.current(), elsewhere);
+  const size_t on_host = may_spill_
+                             ? std::max(parts_.memory.spill_budget.limit(),
+                                        counters.spilled_bytes.current())
+                             : 0;
+  return live + request_.fit.bytes > budget.capacity() + on_host;
 }
 
 // Tells observers of new memory, gives scrap back, and after a refusal asks how
@@ -138,7 +147,9 @@ Miss::Result Miss::FinishEarlierStep() {
     const absl::StatusOr<MemoryInfo> info =
         memory.driver->QueryMemory(memory.device);
     if (info.ok()) {
-      request_.device_room = std::min(request_.device_room, info->free_bytes);
+      request_.device_room =
+          std::min(request_.device_room,
+                   Excess(info->free_bytes, request_.library_reserve));
       memory.budget.NoteDeviceRoom(info->free_bytes);
     }
   }
@@ -188,7 +199,7 @@ bool Miss::IsSweepWorthwhile() const {
   const Counters& counters = parts_.memory.counters;
   const size_t reserved = counters.reserved_bytes.Read(kSmall).current;
   const size_t active = counters.active_bytes.Read(kSmall).current;
-  return reserved - active >= (lanes * kLeastSweptBytes) + (active / 2);
+  return Excess(reserved, active) >= (lanes * kLeastSweptBytes) + (active / 2);
 }
 
 // Before the heap grows, it gives back what no request is likely to want again.
@@ -328,6 +339,23 @@ Miss::Result Miss::WaitForOtherCalls() {
   must_flush_ = true;
   BeginRound();
   return Answer::Do(std::move(action));
+}
+
+Miss::Result Miss::SpillToHost() {
+  if (!may_spill_ || !pool_.may_spill()) return Answer();
+  if (!spill_.has_value()) spill_.emplace(parts_, pool_, request_);
+  must_flush_ = true;
+  Result result = spill_->Next(Room());
+  is_spilling_ = result.ok() && !result->is_nothing();
+  return result;
+}
+
+// Spilling must never fail a request that would have been served without it.
+Miss::Result Miss::UseLibraryReserve() {
+  if (!may_spill_ || std::exchange(request_.library_reserve, 0) == 0)
+    return Answer();
+  BeginRound();
+  return Answer::StartOver();
 }
 
 size_t Miss::Room() const {

@@ -7,10 +7,12 @@
 
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
+#include "allocator/blocks/lane.h"
 #include "allocator/blocks/lane_set.h"
 #include "allocator/heap/heap_parts.h"
 #include "allocator/heap/heap_services.h"
 #include "allocator/heap/router.h"
+#include "allocator/heap/spill.h"
 #include "allocator/memory/memory_source.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/pools/pool.h"
@@ -28,17 +30,20 @@ namespace blockyard::internal {
 class Miss {
  public:
   Miss(HeapParts& parts, HeapServices& services, const Router::Target& target,
-       size_t bytes, StreamRef stream);
+       size_t bytes, StreamRef stream, bool may_spill = false);
 
   // Never answers with nothing: a request that no step can serve fails with
   // ResourceExhausted.
   absl::StatusOr<Answer> Next();
+  // The lane of a block that the last answer has led to.
+  Lane& lane() const { return is_spilling_ ? spill_->lane() : request_.lane; }
 
  private:
   using Wanted = Borrower::Wanted;
   using Result = absl::StatusOr<Answer>;
 
   // The steps, in order.
+  Result WaitForPool();
   Result TakeFree();
   Result FinishEarlierStep();
   Result FenceSilentStreams();
@@ -52,6 +57,8 @@ class Miss {
   Result BorrowAnything();
   Result WaitForDevices();
   Result WaitForOtherCalls();
+  Result SpillToHost();
+  Result UseLibraryReserve();
 
   Block* TakeFit() const {
     return LaneSet::TakeFit(request_.lane, request_.fit);
@@ -74,8 +81,11 @@ class Miss {
   Pool& pool_;
   Arena& arena_;
   const bool capturing_;
+  const bool may_spill_;
   Request request_;
   Borrower borrower_;
+  std::optional<Spill> spill_;
+  bool is_spilling_ = false;  // The last answer came from `spill_`.
   // Set from the second step on, as a first-step hit needs no driver call.
   std::optional<RelaxedCaptureScope> relaxed_;
 

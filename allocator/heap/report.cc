@@ -7,11 +7,13 @@
 #include <vector>
 
 #include "allocator/blocks/block.h"
+#include "allocator/blocks/lane.h"
 #include "allocator/heap/heap_parts.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/memory_source.h"
 #include "allocator/memory/scrap.h"
 #include "allocator/pools/pool.h"
+#include "allocator/types.h"
 #include "base/ids.h"
 #include "base/range.h"
 #include "stats/counters.h"
@@ -26,6 +28,17 @@ namespace {
 size_t RequestedIn(const Block& part) {
   const size_t rounding = part.lent_to->bytes - part.lent_to->requested_bytes;
   return part.next_part == nullptr ? part.bytes - rounding : part.bytes;
+}
+
+size_t SpilledBytesOf(const Arena& arena, const Block& block) {
+  if (!arena.lanes.idle().is_spill()) return 0;
+  size_t bytes = 0;
+  for (const MappedPage& page :
+       arena.source->PagesUnder(block, block.range())) {
+    if (page.on_host && !page.is_paused)
+      bytes += Intersection(page.range, block.range()).bytes;
+  }
+  return bytes;
 }
 
 BlockSnapshot SnapshotOf(const Block& block) {
@@ -61,6 +74,7 @@ void AppendSpans(const Arena& arena, std::vector<SpanSnapshot>& spans) {
                          .pages = source.PagesUnder(*at, base).size()});
       }
       spans.back().blocks.push_back(SnapshotOf(*at));
+      spans.back().blocks.back().spilled_bytes = SpilledBytesOf(arena, *at);
     }
   });
 }
@@ -100,23 +114,58 @@ size_t FreeBytes(const Arena& arena) {
 
 }  // namespace
 
+BlockInfo ReadBlock(const HeapParts& parts, const Block& block) {
+  const Lane& lane = *block.lane;
+  return {.range = block.range(),
+          .requested_bytes = block.requested_bytes,
+          .id = block.id,
+          .device = parts.memory.device,
+          .stream = lane.timeline()->stream.handle,
+          .pool = lane.pool(),
+          .backing = lane.backing(),
+          .is_paused = parts.pools.IsPaused(lane),
+          .spilled_bytes =
+              lane.is_spill() ? SpilledBytesOf(parts.pools.ArenaOf(lane), block)
+                              : 0};
+}
+
+size_t SpilledBytesInUse(const Pool& pool) {
+  size_t bytes = 0;
+  pool.ForEachArena([&bytes](const Arena& arena) {
+    if (!arena.lanes.idle().is_spill()) return;
+    arena.source->ForEachSpan([&](const Span& span) {
+      for (const Block* at = span.first; at != nullptr; at = at->right) {
+        if (at->is_in_use()) bytes += SpilledBytesOf(arena, *at);
+      }
+    });
+  });
+  return bytes;
+}
+
 Counters ReadCounters(const HeapParts& parts) {
   Counters counters = parts.memory.counters;
   counters.SetLimit(parts.memory.budget.limit());
   counters.events = parts.fences.event_count();
   counters.streams = parts.streams.timelines().size();
   parts.pools.ForEachArena([&counters](const Pool& pool, const Arena& arena) {
-    if (pool.keeps_memory()) return;
+    if (pool.keeps_memory() || pool.is_paused() ||
+        arena.lanes.idle().is_spill())
+      return;
     counters.largest_free_bytes =
         std::max(counters.largest_free_bytes, arena.lanes.LargestFreeBytes());
+  });
+  if (counters.spilled_bytes.current() == 0) return counters;
+  parts.pools.ForEach([&counters](const Pool& pool) {
+    counters.spilled_live_bytes += SpilledBytesInUse(pool);
   });
   return counters;
 }
 
 PoolCounters CountBlocks(const Pool& pool) {
   PoolCounters counters;
-  for (const SizeKind kind : kSizeKinds) {
-    pool.arena(kind).source->ForEachSpan([&](const Span& span) {
+  pool.ForEachArena([&counters](const Arena& arena) {
+    const SizeKind kind = arena.lanes.idle().kind();
+    arena.source->ForEachSpan([&](const Span& span) {
       for (const Block* at = span.first; at != nullptr; at = at->right) {
         // A stitched block is counted at its first part.
         const bool heads =
@@ -130,7 +179,7 @@ PoolCounters CountBlocks(const Pool& pool) {
         counters.allocated_bytes.Add(kind, block.bytes);
       }
     });
-  }
+  });
   return counters;
 }
 
@@ -143,9 +192,10 @@ DeviceSnapshot ReadSnapshot(const HeapParts& parts) {
                      .backing = pool.backing(),
                      .held_by_graph = pool.graphs_may_use(),
                      .locked = pool.was_locked(),
-                     .released = pool.is_released()});
-    for (const SizeKind kind : kSizeKinds)
-      AppendSpans(pool.arena(kind), added.spans);
+                     .released = pool.is_released(),
+                     .paused = pool.is_paused()});
+    pool.ForEachArena(
+        [&added](const Arena& arena) { AppendSpans(arena, added.spans); });
   });
   for (const Scrap& scrap : parts.memory.releases.waiting()) {
     if (scrap.supplier != nullptr && scrap.reserved_bytes > 0)
@@ -167,7 +217,8 @@ Shortage ReadShortage(const HeapParts& parts, size_t requested_bytes) {
   Shortage shortage = {.device = memory.device,
                        .requested_bytes = requested_bytes,
                        .total_bytes = memory.info.total_bytes,
-                       .counters = ReadCounters(parts)};
+                       .counters = ReadCounters(parts),
+                       .spill_limit_bytes = memory.spill_budget.limit()};
   if (memory.budget.limit() != SIZE_MAX)
     shortage.limit_bytes = memory.budget.limit();
   parts.pools.ForEach([&shortage](const Pool& pool) {

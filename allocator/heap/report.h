@@ -3,8 +3,10 @@
 
 #include <cstddef>
 
+#include "allocator/blocks/block.h"
 #include "allocator/heap/heap_parts.h"
 #include "allocator/pools/pool.h"
+#include "allocator/types.h"
 #include "stats/counters.h"
 #include "stats/out_of_memory.h"
 #include "stats/snapshot.h"
@@ -13,6 +15,10 @@ namespace blockyard::internal {
 
 // What a heap says about itself. These require its lock.
 
+// Requires a live block.
+BlockInfo ReadBlock(const HeapParts& parts, const Block& block);
+// How much of the pool's live and pending blocks is in host memory.
+size_t SpilledBytesInUse(const Pool& pool);
 Counters ReadCounters(const HeapParts& parts);
 // Fills in all but the reserved bytes.
 PoolCounters CountBlocks(const Pool& pool);

@@ -7,6 +7,7 @@
 #include "allocator/blocks/block.h"
 #include "allocator/heap/route_table.h"
 #include "allocator/pools/pool.h"
+#include "allocator/pools/pool_table.h"
 #include "base/ids.h"
 #include "base/status_macros.h"
 #include "driver/types.h"
@@ -18,6 +19,7 @@ namespace blockyard::internal {
 absl::StatusOr<Router::Target> Router::FindTarget(StreamRef stream, PoolId id,
                                                   SizeKind kind) {
   BLOCKYARD_ASSIGN_OR_RETURN(Pool * pool, pools_.Find(id));
+  if (pool->is_paused()) return PausedError(memory_.device, pool->id());
   StreamTable::Identity identity = {.timeline = &host_timeline_};
   if (!memory_.is_host()) {
     BLOCKYARD_ASSIGN_OR_RETURN(
@@ -32,7 +34,8 @@ absl::StatusOr<Router::Target> Router::FindTarget(StreamRef stream, PoolId id,
     if (id <= kLegacyPool)
       pool = &pools_.ForGraph(*identity.graph, pool->backing());
     pool->NoteCapture(*identity.graph);
-  } else if (!timeline.is_anonymous() && !pool->has_whole_segments()) {
+  } else if (!timeline.is_anonymous() && !pool->has_whole_segments() &&
+             !pool->is_frozen()) {
     routes_.Set({.stream = RouteKey(stream.handle),
                  .pool = id,
                  .lanes = {&pool->arena(kSmall).lanes.For(timeline),

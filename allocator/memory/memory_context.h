@@ -1,6 +1,9 @@
 #ifndef BLOCKYARD_ALLOCATOR_MEMORY_MEMORY_CONTEXT_H_
 #define BLOCKYARD_ALLOCATOR_MEMORY_MEMORY_CONTEXT_H_
 
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <utility>
@@ -16,6 +19,7 @@
 #include "allocator/memory/segment_supplier.h"
 #include "allocator/observers.h"
 #include "allocator/types.h"
+#include "base/bytes.h"
 #include "base/ids.h"
 #include "base/range.h"
 #include "driver/driver.h"
@@ -38,18 +42,34 @@ struct MemoryContext {
         device(heap_device),
         info(std::move(device_info)),
         budget(info.total_bytes, counters.reserved_bytes),
+        spill_budget(SIZE_MAX, counters.spilled_bytes),
         notifier(observers),
         releases(device, counters, notifier, captures),
         access(device),
-        supplier(DriverSupplier(device)) {}
+        supplier(DriverSupplier(device)) {
+    spill_budget.set_limit(0);
+  }
 
   bool is_host() const { return device == kHostDevice; }
+
+  // What a heap that may spill leaves free on the device. Without spilling the
+  // job would end, but now it goes on, and loads kernels and libraries.
+  size_t LibraryReserve() const {
+    return spill_budget.limit() == 0
+               ? 0
+               : std::min(info.total_bytes / 32, 512 * kMiB);
+  }
 
   // The reserved bytes of the pool that `lane` belongs to.
   Gauge& PoolBytes(const Lane& lane) { return pool_bytes.at(lane.pool()); }
 
-  // An event about `range`, which is memory of the same arena as `lane`.
+  // An event about `range`, which is memory of the same arena as `lane`. Host
+  // pages reserve nothing on the device, so to observers they are like views.
   Event MemoryEvent(Event::Kind kind, Range range, const Lane& lane) const {
+    if (lane.is_spill() && kind == Event::Kind::kReserve)
+      kind = Event::Kind::kAlias;
+    if (lane.is_spill() && kind == Event::Kind::kRelease)
+      kind = Event::Kind::kUnalias;
     return {.kind = kind,
             .device = device,
             .range = range,
@@ -64,6 +84,7 @@ struct MemoryContext {
   const int device;
   const DeviceInfo info;
   Budget budget;
+  Budget spill_budget;  // For host pages. Its limit is 0 unless spilling is on.
   HighWater high_water;
   Notifier notifier;
   ReleaseQueue releases;

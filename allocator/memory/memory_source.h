@@ -43,6 +43,10 @@ struct Request {
   bool may_move = true;  // Whether its pool lets pages move.
   // What a new segment should have beyond its usual size.
   size_t spare_bytes = 0;
+  // What new pages must leave free on the device, for other libraries.
+  size_t library_reserve = 0;
+  // How much of the device's free blocks it should leave if it spills.
+  size_t headroom_bytes = 0;
 
   // At most this much is to be had from the driver, as far as we have seen.
   size_t device_room = SIZE_MAX;
@@ -55,6 +59,8 @@ struct Request {
   std::optional<PageGrowth> page_growth;
   bool grew_for_view = false;  // It has added the pages that a view lacked.
 };
+
+class PagedMemory;
 
 // The memory under one arena's blocks. There is a subclass for each backing.
 // None of its methods waits for the driver: slow work is returned as an
@@ -76,6 +82,8 @@ class MemorySource {
   virtual Traits traits() const = 0;
   // Whether it has no memory and no addresses.
   virtual bool empty() const = 0;
+  // Itself, unless it holds segments.
+  virtual PagedMemory* paged() { return nullptr; }
 
   // Serves the request by moving idle memory, or by taking at most `room` bytes
   // more. If it cannot, it sets `request.needed_bytes`.

@@ -20,6 +20,7 @@
 #include "allocator/types.h"
 #include "base/range.h"
 #include "base/status_macros.h"
+#include "driver/driver.h"
 #include "driver/types.h"
 #include "stream/counted_driver.h"
 
@@ -37,21 +38,30 @@ class NewPages final : public UnlockedAction {
         range_({.begin = gap->address, .bytes = bytes}),
         page_sizes_(std::move(pages)),
         access_(context.access),
-        promise_(context.budget, bytes) {
+        on_host_(request.lane.is_spill()),
+        library_reserve_(request.library_reserve),
+        promise_(on_host_ ? context.spill_budget : context.budget, bytes) {
     const size_t count = page_sizes_.size();
     made().pages.reserve(count);
     made().mappings.reserve(count);
     block_ = table.SetAside(gap, bytes, made());
+    table.BeginGrowth();
   }
-  ~NewPages() override { context_.releases.Add(undo_); }
+  ~NewPages() override {
+    table_.EndGrowth();
+    context_.releases.Add(undo_);
+  }
 
   absl::Status Run(CountedDriver driver) override {
+    BLOCKYARD_RETURN_IF_ERROR(CheckDeviceHasRoom(
+        driver, context_.device, range_.bytes, library_reserve_));
     Address at = range_.begin;
     for (const size_t size : page_sizes_) {
       const Range home = {std::exchange(at, at + size), size};
       BLOCKYARD_ASSIGN_OR_RETURN(
           const PageHandle page,
-          driver->CreatePage(context_.device, home.bytes));
+          on_host_ ? driver->CreateHostPage(context_.device, size)
+                   : driver->CreatePage(context_.device, size));
       made().pages.push_back(page);
       BLOCKYARD_RETURN_IF_ERROR(driver->MapPage(context_.device, home, page));
       made().mappings.push_back(home);
@@ -84,6 +94,8 @@ class NewPages final : public UnlockedAction {
   const Range range_;
   const std::vector<size_t> page_sizes_;
   const PageAccess access_;
+  const bool on_host_;
+  const size_t library_reserve_;
   const Budget::Promise promise_;
   // What the driver has given so far, which goes back unless it is committed.
   std::list<Scrap> undo_ = std::list<Scrap>(1);
@@ -91,6 +103,15 @@ class NewPages final : public UnlockedAction {
 };
 
 }  // namespace
+
+absl::Status CheckDeviceHasRoom(CountedDriver driver, int device, size_t bytes,
+                                size_t reserve) {
+  if (reserve == 0) return absl::OkStatus();
+  BLOCKYARD_ASSIGN_OR_RETURN(const MemoryInfo info,
+                             driver->QueryMemory(device));
+  if (info.free_bytes >= bytes + reserve) return absl::OkStatus();
+  return absl::ResourceExhaustedError("the device is nearly full");
+}
 
 std::unique_ptr<UnlockedAction> MapNewPages(MemoryContext& context,
                                             PageTable& table, Request& request,

@@ -2,51 +2,29 @@
 #define BLOCKYARD_ALLOCATOR_MEMORY_PAGE_SOURCE_H_
 
 #include <cstddef>
-#include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
-#include "allocator/blocks/block.h"
 #include "allocator/blocks/lane_set.h"
 #include "allocator/memory/growth_policy.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/memory_source.h"
 #include "allocator/memory/move_policy.h"
 #include "allocator/memory/page_table.h"
+#include "allocator/memory/paged_memory.h"
 #include "allocator/memory/unlocked_action.h"
-#include "allocator/memory/view.h"
-#include "allocator/memory/view_cache.h"
-#include "allocator/types.h"
-#include "base/ids.h"
-#include "base/range.h"
 
 namespace blockyard::internal {
 
-// An arena's memory as pages. It decides whether a request is served by growing
-// or, in a large arena, by moving idle pages.
-class PageSource final : public MemorySource {
+// An arena's pages on the device. It decides whether a request is served by
+// growing or, in a large arena, by moving idle pages.
+class PageSource final : public PagedMemory {
  public:
   PageSource(MemoryContext& context, LaneSet& lanes);
 
-  Traits traits() const override {
-    return {.stitches = lanes_.idle().kind() == kLarge};
-  }
-  bool empty() const override { return table_.empty(); }
   absl::StatusOr<Answer> Supply(Request& request, size_t room,
                                 Horizon horizon) override;
-  size_t ReleaseIdle(size_t bytes) override;
-  void DropUnusedViews(Horizon horizon) override { views_.DropUnused(horizon); }
-  void ReleaseAll() override;
-  Range BaseOf(const Block& block) const override;
-  std::vector<MappedPage> PagesUnder(const Block& block,
-                                     Range range) const override;
-  std::vector<Range> Bases() const override;
-  void ForEachSpan(absl::FunctionRef<void(const Span&)> visit) const override {
-    table_.ForEachRegion(visit);
-  }
-  void ForEachView(absl::FunctionRef<void(const View&)> visit) const override {
-    for (const View& view : views_.views()) visit(view);
-  }
+  // Grows by `bytes`, though that does not serve the request.
+  absl::StatusOr<Answer> AddPages(Request& request, size_t bytes);
 
  private:
   PageGrowth ChoosePages(const Request& request);
@@ -58,10 +36,6 @@ class PageSource final : public MemorySource {
                    Horizon horizon);
   void AskDeviceForRoom();
 
-  MemoryContext& context_;
-  LaneSet& lanes_;
-  PageTable table_;
-  ViewCache views_;
   MovePolicy moves_;
   bool last_grew_for_big_block_ = false;
 };

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
@@ -84,28 +85,66 @@ absl::Status PageTable::Fill(Block* block, const Scrap& made) {
   assert(block->state == Block::State::kInTransit);
   assert(made.pages.size() == made.mappings.size());
   auto& region = static_cast<Region&>(*block->span);
-  const auto index = [&](Address address) {
-    return (address - region.range.begin) >> granule_shift_;
-  };
-  region.pages.resize(std::max(region.pages.size(), index(block->end())));
+  region.pages.resize(
+      std::max(region.pages.size(),
+               (block->end() - region.range.begin) >> granule_shift_));
   BLOCKYARD_RETURN_IF_ERROR(
       context_.addresses.Include(block->range(), idle_.kind()));
 
   for (size_t i = 0; i < made.pages.size(); ++i) {
-    const MappedPage page = {made.mappings[i], made.pages[i]};
-    std::fill_n(&region.pages[index(page.range.begin)],
-                page.range.bytes >> granule_shift_, page);
+    Enter(region, {.range = made.mappings[i],
+                   .handle = made.pages[i],
+                   .on_host = idle_.is_spill()});
   }
-  Counters& counters = context_.counters;
-  counters.reserved_bytes.Add(idle_.kind(), block->bytes);
-  counters.segments.Add(idle_.kind(), made.pages.size());
-  counters.device_allocations += made.pages.size();
-  counters.mappings += made.pages.size();
-  context_.PoolBytes(idle_).Add(idle_.kind(), block->bytes);
   mapped_bytes_ += block->bytes;
   if (region.aside) side_bytes_ += block->bytes;
   RemoveUnmapped(block);
   return absl::OkStatus();
+}
+
+void PageTable::Replace(const MappedPage& page) noexcept {
+  Region& region =
+      **std::ranges::find_if(regions_, [&page](const auto& candidate) {
+        return candidate->range.Contains(page.range.begin);
+      });
+  const MappedPage& old =
+      region.pages[(page.range.begin - region.range.begin) >> granule_shift_];
+  assert(old.range == page.range);
+  CountOut(old);
+  Enter(region, page);
+}
+
+void PageTable::Enter(Region& region, const MappedPage& page) noexcept {
+  const size_t bytes = page.range.bytes;
+  std::fill_n(
+      &region.pages[(page.range.begin - region.range.begin) >> granule_shift_],
+      bytes >> granule_shift_, page);
+  Counters& counters = context_.counters;
+  if (page.is_paused) {
+    counters.paused_bytes.Add(kind(), bytes);
+    return;
+  }
+  ++counters.mappings;
+  if (page.on_host) {
+    counters.spilled_bytes.Add(kind(), bytes);
+    return;
+  }
+  counters.reserved_bytes.Add(kind(), bytes);
+  counters.segments.Add(kind(), 1);
+  ++counters.device_allocations;
+  context_.PoolBytes(idle_).Add(kind(), bytes);
+  device_bytes_ += bytes;
+}
+
+void PageTable::CountOut(const MappedPage& page) noexcept {
+  if (page.is_paused) {
+    context_.counters.paused_bytes.Remove(kind(), page.range.bytes);
+    return;
+  }
+  --context_.counters.mappings;
+  if (page.on_host) return;
+  context_.PoolBytes(idle_).Remove(kind(), page.range.bytes);
+  device_bytes_ -= page.range.bytes;
 }
 
 absl::StatusOr<Block*> PageTable::AddRegion(size_t bytes, bool aside) {
@@ -127,6 +166,7 @@ absl::StatusOr<Block*> PageTable::AddRegion(size_t bytes, bool aside) {
   if (!begin.ok()) return begin.status();
 
   region->aside = aside;
+  region->is_spill = idle_.is_spill();
   // Side regions rank lowest, so medium blocks fill them first.
   region->rank = next_rank_++ + (aside ? 0 : UINT64_MAX / 2);
   region->range = {.begin = *begin, .bytes = size};
@@ -137,6 +177,16 @@ absl::StatusOr<Block*> PageTable::AddRegion(size_t bytes, bool aside) {
   AddUnmapped(gap);
   context_.counters.address_bytes += size;
   return gap;
+}
+
+void PageTable::ForEachPage(
+    absl::FunctionRef<void(const MappedPage&)> visit) const {
+  for (const Block* start : RunStarts()) {
+    const Range run = RunAround(*start);
+    for (Address at = run.begin; at < run.end();
+         at = PageAt(*start, at).range.end())
+      visit(PageAt(*start, at));
+  }
 }
 
 void PageTable::AppendPages(const Block& block, Range range,
@@ -163,13 +213,8 @@ Scrap PageTable::ScrapFor(const Block& block, Range range) const {
   AppendPages(block, range, pages);
   Scrap scrap = {
       .event = context_.MemoryEvent(Event::Kind::kRelease, range, idle_),
-      .kind = idle_.kind(),
-      .reserved_bytes = range.bytes,
-      .units = pages.size()};
-  for (const MappedPage& page : pages) {
-    scrap.mappings.push_back(page.range);
-    scrap.pages.push_back(page.handle);
-  }
+      .kind = kind()};
+  for (const MappedPage& page : pages) scrap.AddPage(page);
   return scrap;
 }
 
@@ -179,15 +224,16 @@ void PageTable::Release(Block* block, Range range) {
   ReserveMore(unmapped_, 1);
   Scrap& scrap = context_.releases.Add(ScrapFor(*block, range));
   Block* leaving = idle_.TakeRange(block, range);
-  leaving->state = Block::State::kInTransit;
   // Two pointers fit in a std::function, so this does not allocate.
   scrap.on_gone = [this, leaving] { Reopen(leaving); };
   AddUnmapped(leaving);
-  context_.PoolBytes(idle_).Remove(idle_.kind(), range.bytes);
+  for (Address at = range.begin; at < range.end();
+       at = PageAt(*leaving, at).range.end())
+    CountOut(PageAt(*leaving, at));
+  leaving->state = Block::State::kInTransit;
   mapped_bytes_ -= range.bytes;
   if (IsAside(*leaving)) side_bytes_ -= range.bytes;
   context_.addresses.Exclude(range);
-  context_.counters.mappings -= scrap.units;
 }
 
 void PageTable::Reopen(Block* block) {

@@ -15,6 +15,7 @@
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/scrap.h"
 #include "allocator/types.h"
+#include "base/ids.h"
 #include "base/range.h"
 
 namespace blockyard::internal {
@@ -40,9 +41,17 @@ class PageTable {
 
   // Pages are multiples of this.
   size_t granule() const { return size_t{1} << granule_shift_; }
+  SizeKind kind() const { return idle_.kind(); }
+  // Paused pages count too.
   size_t mapped_bytes() const { return mapped_bytes_; }
   size_t side_bytes() const { return side_bytes_; }
+  // Of the pages that are on the device now.
+  size_t device_bytes() const { return device_bytes_; }
   bool empty() const { return regions_.empty(); }
+  // Whether a call has dropped the lock to map pages. It says so itself.
+  bool is_growing() const { return growths_ > 0; }
+  void BeginGrowth() { ++growths_; }
+  void EndGrowth() { --growths_; }
 
   // Where `bytes` fit with the least growth, next to free blocks that `lane`
   // may use.
@@ -61,6 +70,11 @@ class PageTable {
   // ready for a lane. Changes nothing if it fails.
   absl::Status Fill(Block* block, const Scrap& made);
 
+  // Puts `page` in the place of the one with the same range. The caller makes
+  // scrap of that one.
+  void Replace(const MappedPage& page) noexcept;
+
+  void ForEachPage(absl::FunctionRef<void(const MappedPage&)> visit) const;
   // The page under `address`, which is in `block`.
   const MappedPage& PageAt(const Block& block, Address address) const {
     assert(block.is_mapped() && block.span->range.Contains(address));
@@ -104,6 +118,9 @@ class PageTable {
     return static_cast<const Region&>(*block.span).aside;
   }
 
+  void Enter(Region& region, const MappedPage& page) noexcept;
+  // Takes a page off those counters that do not wait for its scrap to go.
+  void CountOut(const MappedPage& page) noexcept;
   Scrap ScrapFor(const Block& block, Range range) const;
   // The first block of each run of mapped pages.
   std::vector<const Block*> RunStarts() const;
@@ -120,6 +137,8 @@ class PageTable {
   std::vector<std::unique_ptr<Region>> regions_;
   size_t mapped_bytes_ = 0;
   size_t side_bytes_ = 0;
+  size_t device_bytes_ = 0;
+  int growths_ = 0;
   uint64_t next_rank_ = 0;
   std::vector<Block*> unmapped_;  // Gaps and blocks in transit, by address.
 };

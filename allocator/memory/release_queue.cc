@@ -201,6 +201,8 @@ void ReleaseQueue::TakeOffCounters(Scrap& scrap) {
   leaving_bytes_ -= scrap.reserved_bytes;
   counters_.reserved_bytes.Remove(scrap.kind,
                                   std::exchange(scrap.reserved_bytes, 0));
+  counters_.spilled_bytes.Remove(scrap.kind,
+                                 std::exchange(scrap.spilled_bytes, 0));
   counters_.segments.Remove(scrap.kind, scrap.units);
   counters_.device_frees += std::exchange(scrap.units, 0);
 }

@@ -5,6 +5,7 @@
 
 #include "absl/status/status.h"
 #include "allocator/memory/segment_supplier.h"
+#include "allocator/types.h"
 #include "base/status_macros.h"
 #include "stream/counted_driver.h"
 
@@ -27,6 +28,14 @@ absl::Status Scrap::Dispose(CountedDriver driver, int device) {
   absl::Status status = from->Return(driver, segment);
   if (!status.ok()) supplier = std::move(from);
   return status;
+}
+
+void Scrap::AddPage(const MappedPage& page) {
+  if (page.is_paused) return;
+  mappings.push_back(page.range);
+  pages.push_back(page.handle);
+  (page.on_host ? spilled_bytes : reserved_bytes) += page.range.bytes;
+  if (!page.on_host) ++units;
 }
 
 }  // namespace blockyard::internal

@@ -24,6 +24,9 @@ struct Scrap {
   // Gives back whatever is left, so it can be repeated after a failure.
   absl::Status Dispose(CountedDriver driver, int device);
 
+  // Adds a page, and its mapping at home, unless it is paused.
+  void AddPage(const MappedPage& page);
+
   // What observers must hear first. It is cleared when its notice is posted.
   std::optional<Event> event;
   std::shared_ptr<const Notice> notice;
@@ -41,7 +44,8 @@ struct Scrap {
   // What to take off the counters afterwards.
   SizeKind kind = kLarge;
   size_t reserved_bytes = 0;
-  size_t units = 0;  // Segments or pages.
+  size_t spilled_bytes = 0;
+  size_t units = 0;  // Segments or device pages.
   // Called under the lock, once all of it has been given back.
   std::function<void()> on_gone;
 };

@@ -8,6 +8,7 @@
 #include "allocator/blocks/free_lists.h"
 #include "allocator/blocks/lane.h"
 #include "allocator/memory/page_table.h"
+#include "base/bytes.h"
 #include "base/range.h"
 
 namespace blockyard::internal {
@@ -38,13 +39,14 @@ void Append(StitchPlan& plan, size_t bytes, Block* block, Range range) {
   plan.bytes += range.bytes;
 }
 
-// Plans with few parts, as those are the likeliest to be free together again.
-StitchPlan PlanFromLargest(size_t bytes, StitchSources sources) {
-  StitchPlan plan;
-  const StitchSource first = TakeBest(sources, [](const StitchSource& source) {
-    return AsFirst(source).bytes;
+// The plan must not depend on where the driver has put each region.
+void SortByPosition(StitchSources& sources) {
+  std::ranges::sort(sources, {}, [](const StitchSource& source) {
+    return source.block->position();
   });
-  Append(plan, bytes, first.block, AsFirst(first));
+}
+
+void Extend(size_t bytes, StitchSources& sources, StitchPlan& plan) {
   while (!sources.empty() && plan.bytes < bytes) {
     const size_t missing = bytes - plan.bytes;
     // The smallest that can end the block, else the one with most whole pages.
@@ -57,6 +59,16 @@ StitchPlan PlanFromLargest(size_t bytes, StitchSources sources) {
     Append(plan, bytes, next.block,
            AsLast(next).bytes >= missing ? AsLast(next) : next.whole_pages);
   }
+}
+
+// Plans with few parts, as those are the likeliest to be free together again.
+StitchPlan PlanFromLargest(size_t bytes, StitchSources sources) {
+  StitchPlan plan;
+  const StitchSource first = TakeBest(sources, [](const StitchSource& source) {
+    return AsFirst(source).bytes;
+  });
+  Append(plan, bytes, first.block, AsFirst(first));
+  Extend(bytes, sources, plan);
   return plan;
 }
 
@@ -98,14 +110,38 @@ StitchSources FindStitchSources(const PageTable& table, const Lane& lane,
 
 StitchPlan PlanStitch(size_t bytes, StitchSources sources) {
   if (sources.empty()) return {};
-  // The plan must not depend on where the driver has put each region.
-  std::ranges::sort(sources, {}, [](const StitchSource& source) {
-    return source.block->position();
-  });
+  SortByPosition(sources);
   StitchPlan all = PlanFromAll(bytes, sources);
   if (all.bytes < bytes) return all;
   StitchPlan few = PlanFromLargest(bytes, std::move(sources));
   return few.bytes == bytes ? few : all;
+}
+
+StitchPlan PlanHead(size_t bytes, StitchSources sources,
+                    const PageTable& table) {
+  SortByPosition(sources);
+  StitchPlan plan;
+  while (!sources.empty()) {
+    const auto usable = [&plan](const StitchSource& source) {
+      return plan.parts.empty() ? AsFirst(source) : source.whole_pages;
+    };
+    const StitchSource next = TakeBest(
+        sources,
+        [&](const StitchSource& source) { return usable(source).bytes; });
+    Range part = usable(next);
+    if (const size_t left = bytes - plan.bytes; part.bytes > left) {
+      const Address end =
+          table.PageAt(*next.block, part.begin + left).range.begin;
+      part.bytes = Excess(end, part.begin);
+    }
+    Append(plan, bytes, next.block, part);
+  }
+  return plan;
+}
+
+void PlanTail(size_t bytes, StitchSources sources, StitchPlan& plan) {
+  SortByPosition(sources);
+  Extend(bytes, sources, plan);
 }
 
 }  // namespace blockyard::internal

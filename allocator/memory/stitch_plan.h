@@ -42,6 +42,13 @@ StitchSources FindStitchSources(const PageTable& table, const Lane& lane,
 // fall short, the plan's `bytes` says how far they go.
 StitchPlan PlanStitch(size_t bytes, StitchSources sources);
 
+// Plans the start of a block: at most `bytes`, up to a page boundary.
+StitchPlan PlanHead(size_t bytes, StitchSources sources,
+                    const PageTable& table);
+// Goes on with a plan that ends at a page boundary, until it has `bytes` or the
+// sources run out.
+void PlanTail(size_t bytes, StitchSources sources, StitchPlan& plan);
+
 }  // namespace blockyard::internal
 
 #endif  // BLOCKYARD_ALLOCATOR_MEMORY_STITCH_PLAN_H_

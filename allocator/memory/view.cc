@@ -40,8 +40,8 @@ View View::For(const StitchPlan& plan, const PageTable& table) {
     view.runs.push_back({.home = {begin, pages.back().range.end() - begin},
                          .address = view.range.bytes});
     for (const MappedPage& page : pages) {
-      view.pages.push_back({{{view.range.bytes, page.range.bytes}, page.handle},
-                            page.range.begin});
+      view.pages.push_back({page, page.range.begin});
+      view.pages.back().range.begin = view.range.bytes;
       view.range.bytes += page.range.bytes;
     }
   }
@@ -140,13 +140,7 @@ std::optional<View> View::Without(absl::Span<const Range> homes,
 
 std::vector<Range> View::RangesOf(const std::vector<Page>& pages) {
   std::vector<Range> ranges;
-  for (const Page& page : pages) {
-    if (!ranges.empty() && ranges.back().end() == page.range.begin) {
-      ranges.back().bytes += page.range.bytes;
-    } else {
-      ranges.push_back(page.range);
-    }
-  }
+  for (const Page& page : pages) AppendJoined(page.range, ranges);
   return ranges;
 }
 

@@ -12,11 +12,13 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/block_store.h"
+#include "allocator/blocks/lane.h"
 #include "allocator/blocks/lane_set.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/memory_source.h"
@@ -77,14 +79,16 @@ class ViewCache::Mapping final : public UnlockedAction {
     block_ = cache.Stitch(view, plan, offset);
     block_->state = Block::State::kWithheld;
     block_->lane = &request.lane;
+    ++cache.actions_;
   }
 
   ~Mapping() override {
+    --cache_.actions_;
     if (added_.empty()) return;
     context_.releases.Add(undo_);
     for (Block* part = block_->next_part; part != nullptr;) {
       Block* next = part->next_part;
-      request_.lane.Put(part, part->freed_at);
+      request_.lane.LaneOfPart(*part).Put(part, part->freed_at);
       part = next;
     }
     block_->view = nullptr;
@@ -144,11 +148,12 @@ class ViewCache::Mapping final : public UnlockedAction {
   Block* block_ = nullptr;
 };
 
-Block* ViewCache::Reuse(size_t bytes, const StitchSources& sources) {
+Block* ViewCache::Reuse(size_t bytes, const StitchSources& sources,
+                        absl::FunctionRef<bool(const StitchPlan&)> accepts) {
   for (auto view = views_.begin(); view != views_.end(); ++view) {
     const std::optional<View::Stretch> found =
         view->FindStretch(bytes, sources);
-    if (!found.has_value()) continue;
+    if (!found.has_value() || !accepts(found->plan)) continue;
     views_.splice(views_.begin(), views_, view);
     ++context_.counters.view_reuses;
     return Stitch(*view, found->plan, found->address);
@@ -189,7 +194,8 @@ Block* ViewCache::Stitch(View& view, const StitchPlan& plan, Address address) {
 void ViewCache::Unstitch(Block* block, Tick freed_at, BlockStore& store) {
   assert(block->view != nullptr && block->view->blocks > 0);
   for (Block* part = block->next_part; part != nullptr;) {
-    block->lane->Put(std::exchange(part, part->next_part), freed_at);
+    Lane& lane = block->lane->LaneOfPart(*part);
+    lane.Put(std::exchange(part, part->next_part), freed_at);
   }
   View& view = *std::exchange(block->view, nullptr);
   --view.blocks;
@@ -240,6 +246,10 @@ void ViewCache::UnmapPagesOf(absl::Span<const Range> homes) {
   }
 }
 
+void ViewCache::ForEachPage(absl::FunctionRef<void(View::Page&)> visit) {
+  for (View& view : views_) std::ranges::for_each(view.pages, visit);
+}
+
 void ViewCache::ReleaseAll() {
   while (!views_.empty()) Drop(views_.begin());
 }
@@ -252,7 +262,7 @@ std::list<Scrap> ViewCache::ScrapFor(
     scrap.push_back(
         {.event = context_.MemoryEvent(Event::Kind::kUnalias, range, idle_)});
     for (; page != pages.end() && range.Contains(page->range.begin); ++page) {
-      scrap.back().mappings.push_back(page->range);
+      if (!page->is_paused) scrap.back().mappings.push_back(page->range);
     }
   }
   return scrap;

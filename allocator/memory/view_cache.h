@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/block_store.h"
@@ -33,8 +34,11 @@ class ViewCache {
       : context_(context), idle_(idle), table_(table) {}
 
   // Stitches a block of `bytes` in a view that is mapped already. Gives null if
-  // none has such a stretch free.
-  Block* Reuse(size_t bytes, const StitchSources& sources);
+  // none has such a stretch free, of a kind that the caller `accepts`.
+  Block* Reuse(
+      size_t bytes, const StitchSources& sources,
+      absl::FunctionRef<bool(const StitchPlan&)> accepts =
+          [](const StitchPlan& /*plan*/) { return true; });
   // The action that stitches the block of a complete plan in a new view.
   std::unique_ptr<UnlockedAction> Map(const StitchPlan& plan, Request& request);
   // Takes a stitched block apart, and gives its parts to its lane.
@@ -51,6 +55,9 @@ class ViewCache {
   void ReleaseAll();
 
   const std::list<View>& views() const { return views_; }
+  void ForEachPage(absl::FunctionRef<void(View::Page&)> visit);
+  // Whether a call has dropped the lock to map a view.
+  bool is_mapping() const { return actions_ > 0; }
 
  private:
   class Mapping;
@@ -65,6 +72,7 @@ class ViewCache {
   const Lane& idle_;
   const PageTable& table_;
   std::list<View> views_;  // Most recently used first.
+  int actions_ = 0;
   size_t mappings_ = 0;
   size_t address_bytes_ = 0;
 };

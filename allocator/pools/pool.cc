@@ -1,13 +1,17 @@
 #include "allocator/pools/pool.h"
 
+#include <algorithm>
 #include <cassert>
 #include <memory>
+#include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "allocator/blocks/lane_set.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/page_source.h"
 #include "allocator/memory/segment_source.h"
 #include "allocator/memory/segment_supplier.h"
+#include "allocator/memory/spill_source.h"
 #include "allocator/types.h"
 #include "base/ids.h"
 #include "base/reserve.h"
@@ -37,6 +41,36 @@ Pool::Pool(MemoryContext& memory, PoolId id, Backing backing,
     }
   }
   memory.pool_bytes.try_emplace(id);
+}
+
+Arena& Pool::SpillArena(SizeKind kind) {
+  assert(backing() == Backing::kPages);
+  if (spill_[kind] == nullptr) {
+    // NOLINTNEXTLINE(modernize-make-unique): a LaneSet cannot be moved.
+    std::unique_ptr<Arena> made(
+        new Arena{.lanes = LaneSet(arena(kind).lanes, memory_.blocks)});
+    made->source = std::make_unique<SpillSource>(memory_, made->lanes,
+                                                 *arena(kind).source->paged());
+    spill_[kind] = std::move(made);
+  }
+  return *spill_[kind];
+}
+
+bool Pool::has_spill() const {
+  return std::ranges::any_of(spill_, [](const auto& arena) {
+    return arena != nullptr && !arena->source->empty();
+  });
+}
+
+void Pool::ForEachArena(absl::FunctionRef<void(Arena&)> visit) {
+  for (Arena* arena :
+       {&small_, &large_, spill_[kSmall].get(), spill_[kLarge].get()}) {
+    if (arena != nullptr) visit(*arena);
+  }
+}
+
+void Pool::ForEachArena(absl::FunctionRef<void(const Arena&)> visit) const {
+  const_cast<Pool*>(this)->ForEachArena(absl::FunctionRef<void(Arena&)>(visit));
 }
 
 void Pool::NoteCapture(Timeline& graph) {

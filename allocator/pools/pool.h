@@ -2,13 +2,17 @@
 #define BLOCKYARD_ALLOCATOR_POOLS_POOL_H_
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "allocator/blocks/lane_set.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/memory_source.h"
+#include "allocator/memory/page_source.h"
+#include "allocator/memory/pause_pages.h"
 #include "allocator/types.h"
 #include "base/ids.h"
 #include "stream/timeline.h"
@@ -58,8 +62,17 @@ class Pool {
   const Arena& arena(SizeKind kind) const {
     return kind == kSmall ? small_ : large_;
   }
+  // The arena of host pages that stands in for that of `kind`. It is made when
+  // first asked for, which requires pages.
+  Arena& SpillArena(SizeKind kind);
+  bool has_spill() const;
+  // Visits the two arenas, and then any of host pages.
+  void ForEachArena(absl::FunctionRef<void(Arena&)> visit);
+  void ForEachArena(absl::FunctionRef<void(const Arena&)> visit) const;
+  // Requires pages.
+  PageSource& large_pages() { return static_cast<PageSource&>(*large_.source); }
   bool empty() const {
-    return small_.source->empty() && large_.source->empty();
+    return small_.source->empty() && large_.source->empty() && !has_spill();
   }
 
   State state() const { return state_; }
@@ -73,7 +86,23 @@ class Pool {
   }
   // Whether its pages must stay where they are, and all its memory with it.
   bool keeps_memory() const {
-    return state_ == State::kLocked || graphs_may_use();
+    return state_ == State::kLocked || graphs_may_use() || is_frozen_;
+  }
+  // A graph would be slow at every launch, and a network card cannot be given
+  // host pages.
+  bool may_spill() const {
+    return backing() == Backing::kPages && state_ == State::kOpen;
+  }
+
+  // These two go with any state. See Repager, and PoolTable::SetPaused.
+  bool is_frozen() const { return is_frozen_; }
+  void set_frozen(bool frozen) { is_frozen_ = frozen; }
+  bool is_paused() const { return is_paused_; }
+  void set_paused(bool paused) { is_paused_ = paused; }
+  PauseRecord& pause_record() { return pause_record_; }
+  // Makes scrap of a backup that holds nothing now.
+  void DropIdleBackup() {
+    if (!is_frozen_ && (!is_paused_ || empty())) pause_record_.backup.Drop();
   }
 
   // These two require that the pool is not released.
@@ -87,12 +116,16 @@ class Pool {
   MemoryContext& memory_;
   Arena small_;
   Arena large_;
+  std::array<std::unique_ptr<Arena>, 2> spill_;
+  PauseRecord pause_record_{memory_};
   const bool was_locked_;
   const bool has_whole_segments_;
   const bool is_graphs_own_;
   const bool has_graph_lifetimes_;
   std::vector<Timeline*> graphs_;
   State state_;
+  bool is_frozen_ = false;
+  bool is_paused_ = false;
   Tick released_at_ = 0;
 };
 

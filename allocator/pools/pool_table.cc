@@ -25,6 +25,11 @@
 
 namespace blockyard::internal {
 
+absl::Status PausedError(int device, PoolId pool) {
+  return absl::FailedPreconditionError(SafeFormat(
+      "pool %d of device %d is paused; resume it first", pool, device));
+}
+
 PoolTable::PoolTable(MemoryContext& memory, Fences& fences,
                      const Horizons& horizons, std::optional<Backing> backing)
     : memory_(memory),
@@ -98,12 +103,13 @@ absl::Status PoolTable::Release(PoolId id, bool may_delete) {
         SafeFormat("pool %d is released with its graph", id));
   }
   // The next request may come in a capture, when no stream can be fenced.
-  for (const SizeKind kind : kSizeKinds) {
-    for (const Lane* lane : pool->arena(kind).lanes.stocked())
+  pool->ForEachArena([this](Arena& arena) {
+    for (const Lane* lane : arena.lanes.stocked())
       horizons_.Want(*lane->timeline(), fences_.now());
-  }
+  });
   // This comes after all that can throw, so that a failed call may be repeated.
   pool->Release(fences_.NextTick());
+  pool->DropIdleBackup();
   if (may_delete && pool->empty()) pools_.erase(id);
   return absl::OkStatus();
 }
@@ -120,6 +126,22 @@ bool PoolTable::IsAnyDraining() const {
   });
 }
 
+bool PoolTable::IsAnyFrozen() const {
+  return std::ranges::any_of(
+      pools_, [](const auto& item) { return item.second->is_frozen(); });
+}
+
+bool PoolTable::HasSpill() const {
+  return std::ranges::any_of(
+      pools_, [](const auto& item) { return item.second->has_spill(); });
+}
+
+void PoolTable::SetPaused(Pool& pool, bool paused) {
+  pool.set_paused(paused);
+  may_have_paused_ = std::ranges::any_of(
+      pools_, [](const auto& item) { return item.second->is_paused(); });
+}
+
 size_t PoolTable::ReleaseIdle(size_t bytes, const Arena* except) {
   std::optional<bool> capturing;
   size_t total = 0;
@@ -127,21 +149,38 @@ size_t PoolTable::ReleaseIdle(size_t bytes, const Arena* except) {
   for (auto item = pools_.rbegin(); item != pools_.rend(); ++item) {
     Pool& pool = *item->second;
     pool.Update(horizons_.waited_at());
-    for (const SizeKind kind : kSizeKinds) {
-      Arena& arena = pool.arena(kind);
-      if (total >= bytes) return total;
-      if (pool.keeps_memory() || arena.source->empty() || &arena == except)
-        continue;
+    if (pool.keeps_memory() || pool.is_paused()) continue;
+    pool.ForEachArena([&](Arena& arena) {
+      if (total >= bytes || arena.source->empty() || &arena == except) return;
+      // An arena of host pages has device pages once blocks are brought back.
+      if (arena.lanes.idle().is_spill() &&
+          arena.source->paged()->table().device_bytes() == 0)
+        return;
       if (arena.source->traits().release_stalls) {
         // The release queue asks again, and reports any error.
         if (!capturing.has_value())
           capturing = memory_.releases.IsCaptureUnderWay().value_or(false);
-        if (*capturing) continue;
+        if (*capturing) return;
       }
       arena.lanes.Sweep(nullptr, horizons_);
       total += arena.source->ReleaseIdle(bytes - total);
-    }
+    });
   }
+  return total;
+}
+
+size_t PoolTable::ReleaseIdleSpill(size_t bytes, const Arena* except) {
+  size_t total = 0;
+  ForEachArena([&](const Pool& pool, Arena& arena) {
+    if (total >= bytes || !arena.lanes.idle().is_spill() ||
+        pool.keeps_memory() || &arena == except)
+      return;
+    arena.lanes.Sweep(nullptr, horizons_);
+    const size_t released = arena.source->ReleaseIdle(bytes - total);
+    // What is left of the views shows only device pages.
+    if (released == 0) arena.source->DropUnusedViews(horizons_);
+    total += released;
+  });
   return total;
 }
 
@@ -149,7 +188,9 @@ bool PoolTable::ReleaseEnded() {
   size_t total = 0;
   ForEachArena([&](Pool& pool, Arena& arena) {
     pool.Update(horizons_.waited_at());
-    if (pool.state() != Pool::State::kReleased || arena.source->empty()) return;
+    if (pool.state() != Pool::State::kReleased || pool.is_frozen() ||
+        arena.source->empty())
+      return;
     arena.lanes.Sweep(nullptr, horizons_);
     total += arena.source->ReleaseIdle(SIZE_MAX);
   });
@@ -215,7 +256,8 @@ void PoolTable::ForEachArena(absl::FunctionRef<void(Pool&, Arena&)> visit,
                              const Pool* only) const {
   for (const auto& [id, pool] : pools_) {
     if (only != nullptr && pool.get() != only) continue;
-    for (const SizeKind kind : kSizeKinds) visit(*pool, pool->arena(kind));
+    Pool& visited = *pool;
+    visited.ForEachArena([&](Arena& arena) { visit(visited, arena); });
   }
 }
 

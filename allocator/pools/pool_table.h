@@ -21,6 +21,9 @@
 
 namespace blockyard::internal {
 
+// For a request in a paused pool, or a use of its memory.
+absl::Status PausedError(int device, PoolId pool);
+
 // The pools of one heap, and what is done to all their memory at once.
 class PoolTable {
  public:
@@ -34,7 +37,10 @@ class PoolTable {
   // has not been needed yet.
   absl::StatusOr<Pool*> FindAny(PoolId id) const;
   Pool& Of(const Lane& lane) const { return *pools_.at(lane.pool()); }
-  Arena& ArenaOf(const Lane& lane) const { return Of(lane).arena(lane.kind()); }
+  Arena& ArenaOf(const Lane& lane) const {
+    return lane.is_spill() ? Of(lane).SpillArena(lane.kind())
+                           : Of(lane).arena(lane.kind());
+  }
   // The pool that serves a capture for which the caller has named none.
   Pool& ForGraph(const Timeline& graph, Backing backing);
 
@@ -44,11 +50,21 @@ class PoolTable {
   // Deletes the released pools that have no memory left.
   void Prune();
   bool IsAnyDraining() const;
+  bool IsAnyFrozen() const;
+  // Whether any pool has host pages.
+  bool HasSpill() const;
+  void SetPaused(Pool& pool, bool paused);
+  // Whether the lane's pool is paused. It is quick until some pool has paused.
+  bool IsPaused(const Lane& lane) const {
+    return may_have_paused_ && Of(lane).is_paused();
+  }
   size_t size() const { return pools_.size(); }
 
   // Makes scrap of at least `bytes` of idle memory if it can, but none of that
   // of `except`. Returns how much. The thread must be in relaxed capture mode.
   size_t ReleaseIdle(size_t bytes, const Arena* except);
+  // Likewise for host pages.
+  size_t ReleaseIdleSpill(size_t bytes, const Arena* except);
   // Likewise for all that is idle in pools that have ended. Returns whether
   // there was any.
   bool ReleaseEnded();
@@ -83,6 +99,7 @@ class PoolTable {
   const bool legacy_is_default_;
   std::map<PoolId, std::unique_ptr<Pool>> pools_;
   PoolId last_id_ = kLegacyPool;
+  bool may_have_paused_ = false;
 };
 
 }  // namespace blockyard::internal

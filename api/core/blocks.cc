@@ -4,6 +4,7 @@
 // stream is another, so the calls here have the driver order the two.
 
 #include <cstddef>
+#include <cstdio>
 #include <optional>
 #include <utility>
 
@@ -40,12 +41,26 @@ int AllocateInto(Instance* allocator, void** ptr, const Body& allocate) {
   });
 }
 
+void WarnOfFirstSpill(Instance& instance) {
+  if (!instance.allocator.has_spilled() ||
+      instance.warned_of_spill.exchange(true))
+    return;
+  std::fputs(
+      "blockyard: the GPU's memory is full, so some blocks now lie in host "
+      "memory, where they are slower. If the stat spilled_live_bytes stays "
+      "above 0 after the peak, blockyard.unspill() or blockyard_unspill "
+      "brings them back.\n",
+      stderr);
+}
+
 [[gnu::noinline]] int AllocateSlowly(Instance* allocator, void** ptr,
                                      size_t bytes, int device, void* stream,
                                      PoolId pool) {
-  return AllocateInto(allocator, ptr, [&](Allocator& from) {
+  const int code = AllocateInto(allocator, ptr, [&](Allocator& from) {
     return from.Allocate(bytes, {device, stream}, pool);
   });
+  if (code == BLOCKYARD_OK) WarnOfFirstSpill(*ExistingInstance(allocator));
+  return code;
 }
 
 [[gnu::noinline]] int FreeSlowly(Instance* allocator, void* ptr) {

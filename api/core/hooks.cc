@@ -70,6 +70,22 @@ int blockyard_set_oom_callback(blockyard_allocator* allocator,
   });
 }
 
+int blockyard_add_oom_callback(blockyard_allocator* allocator,
+                               blockyard_oom_callback callback, void* context) {
+  return WithInstance(allocator, [&](Instance& instance) {
+    if (callback == nullptr) return NullArgument("callback");
+    return instance.allocator.AddOutOfMemoryHook({callback, context});
+  });
+}
+
+int blockyard_remove_oom_callback(blockyard_allocator* allocator,
+                                  blockyard_oom_callback callback,
+                                  void* context) {
+  return WithInstance(allocator, [&](Instance& instance) {
+    return instance.allocator.RemoveOutOfMemoryHook({callback, context});
+  });
+}
+
 int blockyard_add_observer(blockyard_allocator* allocator,
                            blockyard_observer observer, void* context) {
   return WithInstance(allocator, [&](Instance& instance) -> absl::Status {

@@ -73,6 +73,28 @@ int blockyard_pool_empty_cache(blockyard_allocator* allocator, int device,
   });
 }
 
+int blockyard_pool_pause(blockyard_allocator* allocator, int device,
+                         blockyard_pool pool, unsigned flags) {
+  return WithInstance(allocator, [&](Instance& instance) {
+    if ((flags & ~unsigned{BLOCKYARD_PAUSE_DISCARD}) != 0)
+      return absl::InvalidArgumentError("flags has an unknown bit");
+    return instance.allocator.PausePool(device, pool, flags != 0);
+  });
+}
+
+int blockyard_pool_resume(blockyard_allocator* allocator, int device,
+                          blockyard_pool pool) {
+  return WithInstance(allocator, [&](Instance& instance) {
+    return instance.allocator.ResumePool(device, pool);
+  });
+}
+
+int blockyard_unspill(blockyard_allocator* allocator, int device) {
+  return WithInstance(allocator, [&](Instance& instance) {
+    return instance.allocator.Unspill(device);
+  });
+}
+
 int blockyard_pool_claim(blockyard_allocator* allocator, void* ptr,
                          size_t bytes, int device, void* stream,
                          blockyard_pool pool) {

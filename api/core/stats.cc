@@ -39,7 +39,9 @@ blockyard_block_info ToInfo(int device, const PoolSnapshot& pool,
           .base_bytes = span.range.bytes,
           .backing = ToConstant(pool.backing),
           .is_small = span.kind == kSmall ? 1 : 0,
-          .owner_ptr = ToPointer(block.owner)};
+          .owner_ptr = ToPointer(block.owner),
+          .spilled_bytes = block.spilled_bytes,
+          .is_paused = pool.paused ? 1 : 0};
 }
 
 blockyard_block_info ToInfo(const BlockInfo& block, Range base) {
@@ -55,7 +57,9 @@ blockyard_block_info ToInfo(const BlockInfo& block, Range base) {
           .base_bytes = base.bytes,
           .backing = ToConstant(block.backing),
           .is_small = KindOf(block.range.bytes) == kSmall ? 1 : 0,
-          .owner_ptr = ToPointer(block.range.begin)};
+          .owner_ptr = ToPointer(block.range.begin),
+          .spilled_bytes = block.spilled_bytes,
+          .is_paused = block.is_paused ? 1 : 0};
 }
 
 }  // namespace

@@ -23,6 +23,7 @@
 #include "driver/cuda/cuda_green_contexts.h"
 #include "driver/cuda/cuda_page_factory.h"
 #include "driver/cuda/cuda_pointers.h"
+#include "driver/touched_memory.h"
 
 namespace blockyard::internal {
 namespace {
@@ -54,10 +55,13 @@ class CudaDriver final : public Driver {
 
   absl::StatusOr<DeviceInfo> Describe(int device) override {
     BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
-    DeviceInfo info = {.page_granularity = Granularity(device),
-                       .has_stream_ids = HasStreamIds(),
-                       .has_graph_lifetimes = options_.graph_lifetimes,
-                       .has_device_events = HasDeviceEvents()};
+    DeviceInfo info = {
+        .page_granularity = Granularity(device),
+        .has_host_pages =
+            Granularity(device) > 0 && page_factories_[device].has_host_pages(),
+        .has_stream_ids = HasStreamIds(),
+        .has_graph_lifetimes = options_.graph_lifetimes,
+        .has_device_events = HasDeviceEvents()};
     std::array<char, 256> name = {};
     BLOCKYARD_RETURN_IF_ERROR(cuda_.CallWithoutContext(
         api().device_get_name, name.data(), int{name.size() - 1}, device));
@@ -127,6 +131,11 @@ class CudaDriver final : public Driver {
     return page_factories_[device].Create(bytes);
   }
 
+  absl::StatusOr<PageHandle> CreateHostPage(int device, size_t bytes) override {
+    BLOCKYARD_RETURN_IF_ERROR(CheckVirtualMemory(device));
+    return page_factories_[device].CreateOnHost(bytes);
+  }
+
   absl::Status ReleasePage(int device, PageHandle page) override {
     TellPageWatcher(device, page);
     return CallVirtual(device, api().mem_release, ToCuda(page));
@@ -179,6 +188,20 @@ class CudaDriver final : public Driver {
 
   absl::Status FreePinned(int device, Address address) override {
     return cuda_.Call(device, api().mem_free_host, ToPointer(address));
+  }
+
+  absl::StatusOr<Address> AllocateBackup(int device, size_t bytes) override {
+    BLOCKYARD_ASSIGN_OR_RETURN(const Range memory, MapTouchedMemory(bytes));
+    const absl::Status status = RegisterHost(device, memory);
+    if (status.ok()) return memory.begin;
+    UnmapTouchedMemory(memory);
+    return status;
+  }
+
+  absl::Status FreeBackup(int device, Range backup) override {
+    BLOCKYARD_RETURN_IF_ERROR(UnregisterHost(device, backup.begin));
+    UnmapTouchedMemory(backup);
+    return absl::OkStatus();
   }
 
   absl::Status RegisterHost(int device, Range range) override {

@@ -3,18 +3,34 @@
 #include <algorithm>
 #include <cassert>
 #include <cstddef>
+#include <optional>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "base/host_memory.h"
 #include "base/mutex.h"
 #include "base/status_macros.h"
 
 namespace blockyard::internal {
+namespace {
+
+// Older headers lack these. The first two came with CUDA 12.2. A driver that
+// knows them but not the third, from 12.9, has host pages too.
+constexpr int kLocationHostNuma = 3;
+constexpr int kAttributeHostNumaId = 134;
+constexpr int kAttributeHasHostNumaPages = 141;
+
+}  // namespace
 
 CudaPageFactory::CudaPageFactory(CudaContexts& cuda, int device)
     : cuda_(cuda), device_(device) {
   if (!Has(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)) return;
+  // A host with one node gives -1.
+  if (const std::optional<int> node = Attribute(kAttributeHostNumaId);
+      node.has_value() && Attribute(kAttributeHasHostNumaPages) != 0) {
+    host_node_ = std::max(*node, 0);
+  }
   const bool can_export =
       Has(CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED);
   const bool can_rdma =
@@ -67,6 +83,22 @@ absl::StatusOr<PageHandle> CudaPageFactory::Create(size_t bytes) {
   return PageHandle{handle};
 }
 
+absl::StatusOr<PageHandle> CudaPageFactory::CreateOnHost(size_t bytes) {
+  if (!host_node_.has_value()) {
+    return absl::UnimplementedError(
+        "pages in host memory need CUDA 12.2 (driver 535) or later");
+  }
+  BLOCKYARD_RETURN_IF_ERROR(CheckHostCanSpare(bytes));
+  CUmemAllocationProp kind = {};
+  kind.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  kind.location.type = static_cast<CUmemLocationType>(kLocationHostNuma);
+  kind.location.id = *host_node_;
+  CUmemGenericAllocationHandle handle = 0;
+  BLOCKYARD_RETURN_IF_ERROR(
+      cuda_.Call(device_, cuda_.api().mem_create, &handle, bytes, &kind, 0ULL));
+  return PageHandle{handle};
+}
+
 absl::Status CudaPageFactory::Probe(CUcontext context,
                                     const CUmemAllocationProp& kind) const {
   const CudaApi& api = cuda_.api();
@@ -94,11 +126,15 @@ absl::Status CudaPageFactory::Probe(CUcontext context,
   return status;
 }
 
-bool CudaPageFactory::Has(CUdevice_attribute attribute) const {
+std::optional<int> CudaPageFactory::Attribute(int attribute) const {
   int value = 0;
-  return cuda_.api().device_get_attribute(&value, attribute, device_) ==
-             CUDA_SUCCESS &&
-         value != 0;
+  const CUresult result = cuda_.api().device_get_attribute(
+      &value, static_cast<CUdevice_attribute>(attribute), device_);
+  return result == CUDA_SUCCESS ? std::optional(value) : std::nullopt;
+}
+
+bool CudaPageFactory::Has(CUdevice_attribute attribute) const {
+  return Attribute(attribute).value_or(0) != 0;
 }
 
 }  // namespace blockyard::internal

@@ -35,7 +35,12 @@ class CudaPageFactory {
   absl::StatusOr<CUmemAllocationProp> Choose() ABSL_LOCKS_EXCLUDED(mutex_);
   absl::StatusOr<PageHandle> Create(size_t bytes);
 
+  bool has_host_pages() const { return host_node_.has_value(); }
+  // From the NUMA node that is nearest to the device.
+  absl::StatusOr<PageHandle> CreateOnHost(size_t bytes);
+
  private:
+  std::optional<int> Attribute(int attribute) const;
   bool Has(CUdevice_attribute attribute) const;
   // Makes one page usable, and undoes all of that.
   absl::Status Probe(CUcontext context, const CUmemAllocationProp& kind) const;
@@ -43,6 +48,7 @@ class CudaPageFactory {
   CudaContexts& cuda_;
   const int device_;
   size_t granularity_ = 0;
+  std::optional<int> host_node_;
   std::vector<CUmemAllocationProp> kinds_;  // The most capable comes first.
 
   Mutex mutex_;

@@ -128,6 +128,18 @@ absl::StatusOr<PageHandle> Memory::CreatePage(int device, size_t bytes) {
   return AddHandle(pages_[physical.begin] = {physical, device});
 }
 
+absl::StatusOr<PageHandle> Memory::CreateHostPage(int device, size_t bytes) {
+  if (!options_.has_host_pages)
+    return absl::UnimplementedError("the device has no pages in host memory");
+  BLOCKYARD_RETURN_IF_ERROR(CheckPageMultiple(bytes));
+  BLOCKYARD_RETURN_IF_ERROR(CheckCanPin(bytes));
+  BLOCKYARD_ASSIGN_OR_RETURN(const Range physical, physical_.Allocate(bytes));
+  held_.host_page_bytes += bytes;
+  return AddHandle(pages_[physical.begin] = {.physical = physical,
+                                             .device = device,
+                                             .on_host = true});
+}
+
 absl::Status Memory::ReleasePage(PageHandle page) {
   BLOCKYARD_ASSIGN_OR_RETURN(Page* const found, FindPage(page));
   for (const Address address : found->mapped_at) {
@@ -205,6 +217,8 @@ absl::Status Memory::SetAccess(Range range, int accessor, bool allowed) {
 
 absl::StatusOr<int> Memory::ExportPage(PageHandle page) {
   BLOCKYARD_ASSIGN_OR_RETURN(const Page* const found, FindPage(page));
+  if (found->on_host)
+    return absl::InvalidArgumentError("a host page cannot be exported");
   BLOCKYARD_RETURN_IF_ERROR(physical_.MakeShareable(found->physical));
   for (const Address address : found->mapped_at) {
     BLOCKYARD_RETURN_IF_ERROR(ShowToHost(address, found->physical));
@@ -220,10 +234,7 @@ absl::StatusOr<PageHandle> Memory::ImportPage(int device, int fd) {
 
 absl::StatusOr<Address> Memory::AllocatePinned(int device, size_t bytes) {
   BLOCKYARD_RETURN_IF_ERROR(CheckNotEmpty(bytes));
-  if (bytes > options_.pinnable_bytes - held_.pinned_bytes) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("the simulated host cannot pin ", bytes, " more bytes"));
-  }
+  BLOCKYARD_RETURN_IF_ERROR(CheckCanPin(bytes));
   BLOCKYARD_ASSIGN_OR_RETURN(const Address address,
                              pinned_addresses_.Allocate(bytes));
   map_.Insert({Kind::kPinned, {address, bytes}, address, device});
@@ -308,6 +319,14 @@ bool Memory::IsPageable(Address address) const {
          !device_addresses_.Owns(address) && !pinned_addresses_.Owns(address);
 }
 
+absl::Status Memory::CheckCanPin(size_t bytes) const {
+  if (bytes <=
+      options_.pinnable_bytes - held_.pinned_bytes - held_.host_page_bytes)
+    return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat("the simulated host cannot pin ", bytes, " more bytes"));
+}
+
 absl::StatusOr<Range> Memory::AllocatePhysical(int device, size_t bytes) {
   if (const size_t free_bytes = Query(device).free_bytes; bytes > free_bytes) {
     return absl::ResourceExhaustedError(
@@ -345,8 +364,10 @@ PageHandle Memory::AddHandle(Page& page) {
 void Memory::FreeIfUnused(const Page& page) {
   if (page.handles > 0 || !page.mapped_at.empty()) return;
   const Range physical = page.physical;
-  FreePhysical(physical,
-               page.imported ? std::nullopt : std::optional(page.device));
+  if (page.on_host) held_.host_page_bytes -= physical.bytes;
+  FreePhysical(physical, page.imported || page.on_host
+                             ? std::nullopt
+                             : std::optional(page.device));
   pages_.erase(physical.begin);
 }
 

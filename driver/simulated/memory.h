@@ -41,6 +41,7 @@ class Memory {
   absl::StatusOr<Address> ReserveAddresses(size_t bytes);
   absl::Status FreeAddresses(Range range);
   absl::StatusOr<PageHandle> CreatePage(int device, size_t bytes);
+  absl::StatusOr<PageHandle> CreateHostPage(int device, size_t bytes);
   absl::Status ReleasePage(PageHandle page);
   absl::Status MapPage(Range range, PageHandle page);
   absl::Status UnmapPage(Range range);
@@ -69,10 +70,12 @@ class Memory {
     Range physical;
     int device = 0;
     bool imported = false;  // Then it counts against its maker.
+    bool on_host = false;
     int handles = 0;
     std::vector<Address> mapped_at;
   };
 
+  absl::Status CheckCanPin(size_t bytes) const;
   absl::StatusOr<Range> AllocatePhysical(int device, size_t bytes);
   void FreePhysical(Range physical, std::optional<int> charged_device);
   absl::Status ShowToHost(Address address, Range physical) const;

@@ -199,6 +199,7 @@ absl::StatusOr<DeviceInfo> SimulatedDriver::Describe(int device) {
         .total_bytes = options.device_bytes,
         .page_granularity =
             options.has_virtual_memory ? SimulatedOptions::kPageGranularity : 0,
+        .has_host_pages = options.has_virtual_memory && options.has_host_pages,
         .has_stream_ids = options.has_stream_ids,
         .has_graph_lifetimes = options.has_graph_lifetimes,
         .has_device_events = options.has_device_events,
@@ -288,6 +289,13 @@ absl::StatusOr<PageHandle> SimulatedDriver::CreatePage(int device,
   return CallVirtualMemory(*machine_, kCreatePage, device, [&](Memory& memory) {
     return memory.CreatePage(device, bytes);
   });
+}
+
+absl::StatusOr<PageHandle> SimulatedDriver::CreateHostPage(int device,
+                                                           size_t bytes) {
+  return CallVirtualMemory(
+      *machine_, kCreateHostPage, device,
+      [&](Memory& memory) { return memory.CreateHostPage(device, bytes); });
 }
 
 absl::Status SimulatedDriver::ReleasePage(int device, PageHandle page) {

@@ -93,6 +93,7 @@ class SimulatedDriver : public Driver {
   absl::StatusOr<Address> ReserveAddresses(int device, size_t bytes) override;
   absl::Status FreeAddresses(int device, Range range) override;
   absl::StatusOr<PageHandle> CreatePage(int device, size_t bytes) override;
+  absl::StatusOr<PageHandle> CreateHostPage(int device, size_t bytes) override;
   absl::Status ReleasePage(int device, PageHandle page) override;
   absl::Status MapPage(int device, Range range, PageHandle page) override;
   absl::Status UnmapPage(int device, Range range) override;

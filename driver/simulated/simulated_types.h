@@ -25,9 +25,10 @@ struct SimulatedOptions {
 
   int device_count = 2;
   size_t device_bytes = 80 * kGiB;
-  size_t pinnable_bytes = 128 * kGiB;
+  size_t pinnable_bytes = 128 * kGiB;  // Host pages count too.
 
   bool has_virtual_memory = true;
+  bool has_host_pages = true;
   bool has_stream_ids = true;
   bool has_graph_lifetimes = true;
   bool has_device_events = true;
@@ -66,6 +67,7 @@ enum class SimulatedCall : uint8_t {
   kReserveAddresses,
   kFreeAddresses,
   kCreatePage,
+  kCreateHostPage,
   kReleasePage,
   kMapPage,
   kUnmapPage,
@@ -106,6 +108,7 @@ struct SimulatedResources {
   size_t device_bytes = 0;  // Of segments and pages.
   size_t segments = 0;
   size_t pages = 0;
+  size_t host_page_bytes = 0;
   size_t mappings = 0;
   size_t address_bytes = 0;  // From ReserveAddresses.
   size_t pinned_blocks = 0;
@@ -119,12 +122,13 @@ struct SimulatedResources {
   friend std::ostream& operator<<(std::ostream& out,
                                   const SimulatedResources& held) {
     return out << held.device_bytes << " device bytes, " << held.segments
-               << " segments, " << held.pages << " pages, " << held.mappings
-               << " mappings, " << held.address_bytes << " address bytes, "
-               << held.pinned_blocks << " pinned blocks of "
-               << held.pinned_bytes << " bytes, " << held.registered_ranges
-               << " registered ranges, " << held.streams << " streams, "
-               << held.events << " events";
+               << " segments, " << held.pages << " pages, "
+               << held.host_page_bytes << " bytes of host pages, "
+               << held.mappings << " mappings, " << held.address_bytes
+               << " address bytes, " << held.pinned_blocks
+               << " pinned blocks of " << held.pinned_bytes << " bytes, "
+               << held.registered_ranges << " registered ranges, "
+               << held.streams << " streams, " << held.events << " events";
   }
 };
 

@@ -98,6 +98,9 @@ TEST_P(ConformanceTest, WatcherHearsOfEachPageThatIsReleased) {
     void BeforeRelease(int /*device*/, PageHandle page) noexcept override {
       last = page;
     }
+    bool IsOpenElsewhere(int /*device*/, PageHandle /*page*/) override {
+      return false;
+    }
     PageHandle last = {};
   } watcher;
   ASSERT_OK_AND_ASSIGN(const PageHandle page, driver().CreatePage(0, kPage));
@@ -149,6 +152,61 @@ TEST_P(ConformanceTest, APageAtTwoAddressesHasOneContent) {
   EXPECT_THAT(WrongWords(window.Slots(5), 1), IsOkAndHolds(0));
   ASSERT_OK(driver().Fill(window.Slots(5), 2, a_));
   EXPECT_THAT(WrongWords(window.Slots(0), 0x02020202), IsOkAndHolds(0));
+}
+
+TEST_P(ConformanceTest, HostPagesAreUnimplementedExactlyWhenAbsent) {
+  Window window(driver());
+  window.Reserve().IgnoreError();
+  EXPECT_THAT(window.Own(driver().CreateHostPage(0, kPage)),
+              StatusIs(info_.has_host_pages ? kOk : kUnimplemented));
+}
+
+TEST_P(ConformanceTest, HostAndDevicePagesWorkAsOneRange) {
+  if (!info_.has_host_pages) GTEST_SKIP() << "needs host pages";
+  RESERVE_WINDOW_OR_SKIP();
+  ASSERT_OK(window.MapNew(window.Slots(0)));
+  ASSERT_OK(window.MapNew(window.Slots(8, 3)));
+  ASSERT_OK_AND_ASSIGN(const PageHandle page,
+                       window.Own(driver().CreateHostPage(0, 2 * kPage)));
+  ASSERT_OK(window.Map(window.Slots(1, 2), page));
+  ASSERT_OK(window.Map(window.Slots(5, 2), page));
+  const Range mixed = window.Slots(0, 3);
+  const Range plain = window.Slots(8, 3);
+
+  ASSERT_OK(kernels().Stamp(a_, mixed, 1));
+  EXPECT_THAT(WrongWords(window.Slots(5, 2), 1), IsOkAndHolds(0));
+  ASSERT_OK(driver().Copy(plain.begin, mixed.begin, mixed.bytes,
+                          CopyKind::kDeviceToDevice, a_));
+  EXPECT_THAT(WrongWords(plain, 1), IsOkAndHolds(0));
+  ASSERT_OK(driver().Fill(plain, 2, a_));
+  ASSERT_OK(driver().Copy(mixed.begin, plain.begin, mixed.bytes,
+                          CopyKind::kInferred, a_));
+  EXPECT_THAT(WrongWords(mixed, 0x02020202), IsOkAndHolds(0));
+  ASSERT_OK(driver().Fill(mixed, 3, a_));
+  EXPECT_THAT(WrongWords(mixed, 0x03030303), IsOkAndHolds(0));
+  EXPECT_THAT(driver().ExportPage(0, page), Not(IsOk()));
+}
+
+TEST_P(ConformanceTest, RefusesMoreHostPagesThanTheHostCanSpare) {
+  if (!info_.has_host_pages) GTEST_SKIP() << "needs host pages";
+  EXPECT_THAT(driver().CreateHostPage(0, size_t{1} << 45),
+              StatusIs(kResourceExhausted));
+}
+
+TEST_P(ConformanceTest, ABackupKeepsWhatIsCopiedToIt) {
+  RESERVE_WINDOW_OR_SKIP();
+  const Range range = window.Slots(0, 2);
+  ASSERT_OK(window.MapNew(range));
+  ASSERT_OK_AND_ASSIGN(const Address backup,
+                       driver().AllocateBackup(0, range.bytes));
+  ASSERT_OK(kernels().Stamp(a_, range, 1));
+  ASSERT_OK(driver().Copy(backup, range.begin, range.bytes,
+                          CopyKind::kDeviceToHost, a_));
+  ASSERT_OK(kernels().Stamp(a_, range, 2));
+  ASSERT_OK(driver().Copy(range.begin, backup, range.bytes,
+                          CopyKind::kHostToDevice, a_));
+  EXPECT_THAT(WrongWords(range, 1), IsOkAndHolds(0));
+  EXPECT_OK(driver().FreeBackup(0, {backup, range.bytes}));
 }
 
 TEST_P(ConformanceTest, APageMovesUnderQueuedWorkWithoutAWrongWord) {

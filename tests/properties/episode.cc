@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -118,6 +119,11 @@ class Program {
   void CreatePool();
   void ReleasePool();
   void ClaimRange();
+  void PauseForAWhile();
+  void ActWhilePaused(int device, PoolId id);
+  void Unspill();
+  // Runs `change`, which gives the blocks of `device` other physical memory.
+  void Repage(int device, absl::FunctionRef<void()> change);
 
   // Streams and graphs.
   ModelStream* PickStream(StreamFilter filter);
@@ -162,6 +168,7 @@ class Program {
   size_t most_bytes_ = 0;   // Of a request.
   size_t most_blocks_ = 0;  // Live at once.
   bool orders_by_hand_ = false;
+  bool spills_ = false;
   bool observes_ = false;
   bool finishing_ = false;
   std::array<bool, kDevices> reaches_peer_ = {};
@@ -196,6 +203,8 @@ SimulatedOptions Program::ChooseDriver() {
 std::string Program::ChooseOptions() {
   std::string options = absl::StrCat("host_limit:", kHostLimit);
   if (OneIn(3)) options += OneIn(4) ? ",backing:pages" : ",backing:segments";
+  spills_ =
+      machine_.has_virtual_memory && !options.ends_with("segments") && OneIn(2);
   if (OneIn(5)) options += ",max_split_size:24MiB";
   orders_by_hand_ = OneIn(3);
   if (orders_by_hand_) options += ",handover:all_streams";
@@ -208,8 +217,10 @@ std::string Program::ChooseOptions() {
 absl::Status Program::Run() {
   most_bytes_ = (8 * kMiB) << Below(5);
   most_blocks_ = size_t{8} << Below(4);
-  allocator_ = std::make_unique<Allocator>(
-      driver_, Value(ParseOptions(ChooseOptions())));
+  Options options = Value(ParseOptions(ChooseOptions()));
+  // Either way, an episode does not depend on the clock.
+  options.spill_idle_time = std::chrono::hours(OneIn(2) ? 0 : 1);
+  allocator_ = std::make_unique<Allocator>(driver_, options);
   model_.limits = {{0, SIZE_MAX}, {1, SIZE_MAX}, {kHostDevice, kHostLimit}};
   if (OneIn(3)) AddObserver();
   ChangeOptions();
@@ -279,7 +290,7 @@ void Program::RunShift(uint64_t end) {
 void Program::Step() {
   using Choice = std::pair<size_t, void (Program::*)()>;
   static constexpr auto kPerMille = std::to_array<Choice>({
-      {285, &Program::AllocateBlock},
+      {280, &Program::AllocateBlock},
       {30, &Program::AllocatePinned},
       {260, &Program::FreeBlock},
       {220, &Program::UseBlock},
@@ -299,6 +310,8 @@ void Program::Step() {
       {3, &Program::CreatePool},
       {3, &Program::ReleasePool},
       {4, &Program::ClaimRange},
+      {2, &Program::PauseForAWhile},
+      {3, &Program::Unspill},
       {6, &Program::EmptyCache},
       {5, &Program::ChangeOptions},
       {2, &Program::ChangeOutsideMemory},
@@ -352,12 +365,14 @@ void Program::ChangeOptions() {
                            : 16 * kMiB + Below(most_bytes_ * most_blocks_ / 4);
   const size_t page_mib = 2 * Below(5);
   const bool reuse_pending = OneIn(4);
+  const size_t spill = spills_ && !OneIn(6) ? Below(8 * most_bytes_) : 0;
   const std::string options = absl::StrCat(
-      "limit:", limit, ",page_size:", page_mib,
+      "spill:", spill, ",limit:", limit, ",page_size:", page_mib,
       "MiB,reuse_pending:", reuse_pending, ",slack:", OneIn(3) ? 20 : 0, "%");
   Log("configure %s", options);
   Must([&] { return allocator_->Configure(options); });
   model_.limits[0] = model_.limits[1] = limit;
+  model_.limits[SpillOf(0)] = model_.limits[SpillOf(1)] = spill;
 }
 
 void Program::ChangeOutsideMemory() {
@@ -393,6 +408,7 @@ void Program::Finish() {
   for (const int device : kHeaps) {
     const Counters counters = Value(allocator_->Stats(device));
     coverage_["page moves"] += counters.page_moves;
+    coverage_["spills"] += counters.spills;
     coverage_["view reuses"] += counters.view_reuses;
     coverage_["waits by a stream"] += counters.stream_waits;
     coverage_["waits for a device"] += counters.device_waits;
@@ -752,6 +768,88 @@ void Program::ClaimRange() {
       });
   if (block != nullptr) Write(*block, *stream);
   ++coverage_["claims"];
+}
+
+void Program::PauseForAWhile() {
+  const ModelPool* pool =
+      OneIn(2) ? nullptr : Pick(model_.pools, [](const ModelPool& candidate) {
+        return candidate.id != kDefaultPool && !candidate.released;
+      });
+  const int device = pool == nullptr ? 0 : pool->device;
+  const PoolId id = pool == nullptr ? kDefaultPool : pool->id;
+  Log("pause pool %d of device %d", id, device);
+  Repage(device, [&] {
+    const absl::Status paused = Try(
+        [&] { return allocator_->PausePool(device, id, /*discard=*/false); });
+    if (absl::IsFailedPrecondition(paused)) {
+      Log("  refused: %s", paused.ToString());
+      return;
+    }
+    Check(paused);
+    ++coverage_["pauses"];
+    ActWhilePaused(device, id);
+    Log("resume");
+    driver_.ledger().ChargeTo(pool);
+    const auto resume = [&] { return allocator_->ResumePool(device, id); };
+    const absl::Status resumed = Try(resume);
+    if (!absl::IsResourceExhausted(resumed)) return Check(resumed);
+    ++coverage_["refused resumes"];
+    Audit();
+    Check(oracle_.CheckLimits());
+    driver_.SetOutsideBytes(device, 0);
+    Must([&] {
+      return allocator_->Configure(spills_ ? "limit:none,spill:1GiB"
+                                           : "limit:none");
+    });
+    for (const int each : {0, 1}) {
+      model_.limits[each] = SIZE_MAX;
+      model_.limits[SpillOf(each)] = spills_ ? kGiB : 0;
+    }
+    Must(resume);
+  });
+}
+
+void Program::ActWhilePaused(int device, PoolId id) {
+  if (!absl::IsFailedPrecondition(
+          Try([&] { return allocator_->Allocate(1, {device}, id).status(); })))
+    Check(absl::InternalError("a paused pool did not refuse a request"));
+  for (size_t left = Below(4); left > 0; --left) {
+    ModelBlock* block =
+        Pick(model_.blocks, [device](const ModelBlock& candidate) {
+          return candidate.device == device;
+        });
+    if (block == nullptr) break;
+    block->word = 0;  // So that the free does not read it.
+    Free(*block);
+  }
+  if (OneIn(2)) EmptyCacheOf(OneIn(2) ? device : kHostDevice);
+  if (OneIn(4)) TogglePeerAccess();
+  Audit();
+  Check(allocator_->CheckInvariants());
+}
+
+void Program::Unspill() {
+  const int device = OneIn(8) ? 1 : 0;
+  const size_t before = Value(allocator_->Stats(device)).spilled_live_bytes;
+  if (before == 0 || capture_ != nullptr) return;
+  if (OneIn(2)) ChangeOptions();
+  Log("unspill device %d", device);
+  driver_.ledger().ChargeTo(nullptr);
+  driver_.ledger().SetSwapping(true);
+  Repage(device, [&] { Must([&] { return allocator_->Unspill(device); }); });
+  driver_.ledger().SetSwapping(false);
+  if (Value(allocator_->Stats(device)).spilled_live_bytes < before)
+    ++coverage_["unspills"];
+}
+
+void Program::Repage(int device, absl::FunctionRef<void()> change) {
+  for (const ModelBlock& block : model_.blocks) {
+    if (block.device == device) oracle_.Dismiss(block.range);
+  }
+  change();
+  for (const ModelBlock& block : model_.blocks) {
+    if (block.device == device) Check(oracle_.Admit(block.range));
+  }
 }
 
 // The steps that make, advance, capture and destroy streams.

@@ -16,6 +16,9 @@
 
 namespace blockyard::internal {
 
+// To the ledger, a device's host pages are another device's pages.
+inline int SpillOf(int device) { return -2 - device; }
+
 // What the driver has handed out, by the driver's own account.
 class Ledger {
  public:
@@ -37,8 +40,19 @@ class Ledger {
     pages_[page] = Add(device, bytes);
   }
   void RemovePage(PageHandle page) { Remove(*pages_.extract(page).mapped()); }
-  void Map(Address at, PageHandle page) { mappings_[at] = pages_.at(page); }
-  void Unmap(Address at) { mappings_.erase(at); }
+  // A page that is swapped for another stays with its pool.
+  void Map(Address at, PageHandle page) {
+    mappings_[at] = pages_.at(page);
+    if (at == unmapped_.first) mappings_[at]->pool = unmapped_.second;
+  }
+  void Unmap(Address at) {
+    const auto mapping = mappings_.extract(at);
+    if (swapping_) unmapped_ = {at, mapping.mapped()->pool};
+  }
+  void SetSwapping(bool swapping) {
+    swapping_ = swapping;
+    unmapped_ = {};
+  }
 
   size_t bytes(int device) { return bytes_[device]; }
   // The most that `device` has grown to since the last call; 0 if it has not.
@@ -84,6 +98,8 @@ class Ledger {
   void Remove(const Unit& unit) { bytes_[unit.device] -= unit.bytes; }
 
   const ModelPool* pool_ = nullptr;
+  bool swapping_ = false;
+  std::pair<Address, const ModelPool*> unmapped_;
   std::map<PageHandle, std::shared_ptr<Unit>> pages_;
   std::map<Address, std::shared_ptr<Unit>> mappings_;
   std::map<int, size_t> bytes_;

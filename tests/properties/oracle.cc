@@ -105,7 +105,15 @@ absl::Status Oracle::CheckCounters(const Allocator& allocator, int device) {
                                               rounded, allocated));
   status.Update(Equal("active bytes", active,
                       allocated + counters.pending_bytes.current()));
-  status.Update(AtMost("active bytes against reserved", active, reserved));
+  const size_t spilled = counters.spilled_bytes.current();
+  status.Update(AtMost("active bytes against those held", active,
+                       reserved + counters.spilled_live_bytes +
+                           counters.paused_bytes.current()));
+  status.Update(
+      AtMost("spilled live bytes", counters.spilled_live_bytes, spilled));
+  if (IsExact() && device != kHostDevice)
+    status.Update(Equal("spilled bytes", spilled,
+                        driver_.ledger().bytes(SpillOf(device))));
   if (IsExact()) {
     status.Update(
         Equal("reserved bytes", reserved, driver_.ledger().bytes(device)));
@@ -123,9 +131,10 @@ absl::Status Oracle::CheckSnapshot(const Allocator& allocator, int device) {
     }
   }
   const Counters& counters = snapshot.counters;
-  absl::Status status =
-      (IsExact() ? Equal : AtMost)("the snapshot's bytes", tally.reserved,
-                                   counters.reserved_bytes.current());
+  absl::Status status = (IsExact() ? Equal : AtMost)(
+      "the snapshot's bytes", tally.reserved,
+      counters.reserved_bytes.current() + counters.spilled_bytes.current() +
+          counters.paused_bytes.current());
   status.Update(Equal("the snapshot's live bytes",
                       tally.bytes[BlockState::kLive],
                       counters.allocated_bytes.current()));
@@ -174,6 +183,11 @@ absl::Status Oracle::CheckRefusal(int device, size_t bytes) {
 }
 
 absl::Status Oracle::CheckEmptied(int device) {
+  if (device != kHostDevice) {
+    BLOCKYARD_RETURN_IF_ERROR(AtMost("host pages left after emptying the cache",
+                                     driver_.ledger().bytes(SpillOf(device)),
+                                     HeldBytes(SpillOf(device))));
+  }
   return AtMost("bytes left after emptying the cache",
                 driver_.ledger().bytes(device), HeldBytes(device));
 }

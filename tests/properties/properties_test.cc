@@ -24,7 +24,8 @@ TEST(RandomPrograms, BreakNoPromise) {
   }
   for (const char* reached :
        {"captures", "claims", "copies", "device fences", "launches",
-        "observers", "reads of another graph's pool", "page moves", "refusals",
+        "observers", "reads of another graph's pool", "page moves", "pauses",
+        "refused resumes", "refusals", "spills", "unspills",
         "uses ordered by hand", "view reuses", "waits by a stream",
         "waits for an event", "waits for a device"}) {
     EXPECT_GE(coverage[reached], 20) << reached;

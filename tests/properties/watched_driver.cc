@@ -93,6 +93,25 @@ absl::StatusOr<PageHandle> WatchedDriver::CreatePage(int device, size_t bytes) {
   });
 }
 
+absl::StatusOr<PageHandle> WatchedDriver::CreateHostPage(int device,
+                                                         size_t bytes) {
+  return Fallible([&] {
+    absl::StatusOr<PageHandle> page = Base::CreateHostPage(device, bytes);
+    if (page.ok()) ledger_.AddPage(SpillOf(device), *page, bytes);
+    return page;
+  });
+}
+
+// Backups are no part of the pinned heap, so the ledger leaves them out.
+absl::StatusOr<Address> WatchedDriver::AllocateBackup(int device,
+                                                      size_t bytes) {
+  return Fallible([&] { return Base::AllocatePinned(device, bytes); });
+}
+
+absl::Status WatchedDriver::FreeBackup(int device, Range backup) {
+  return Fallible([&] { return Base::FreePinned(device, backup.begin); });
+}
+
 absl::Status WatchedDriver::ReleasePage(int device, PageHandle page) {
   return Fallible([&] {
     absl::Status status = Base::ReleasePage(device, page);

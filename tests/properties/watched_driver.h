@@ -74,6 +74,9 @@ class WatchedDriver : public SimulatedDriver {
   absl::StatusOr<Address> ReserveAddresses(int device, size_t bytes) override;
   absl::Status FreeAddresses(int device, Range range) override;
   absl::StatusOr<PageHandle> CreatePage(int device, size_t bytes) override;
+  absl::StatusOr<PageHandle> CreateHostPage(int device, size_t bytes) override;
+  absl::StatusOr<Address> AllocateBackup(int device, size_t bytes) override;
+  absl::Status FreeBackup(int device, Range backup) override;
   absl::Status ReleasePage(int device, PageHandle page) override;
   absl::Status MapPage(int device, Range range, PageHandle page) override;
   absl::Status UnmapPage(int device, Range range) override;

@@ -40,9 +40,9 @@ class FullDevice : public Scenario {
   }
 
   // Comes last in a test, as it skips the test if there is no cuBLAS.
-  void ExpectRoomForOtherLibraries() {
+  void ExpectRoomForOtherLibraries(size_t bytes = 512 * kMiB) {
     ASSERT_OK_AND_ASSIGN(const Address direct,
-                         driver().AllocateSegment(0, 512 * kMiB));
+                         driver().AllocateSegment(0, bytes));
     if (simulated() == nullptr) ExpectCublasStarts();
     EXPECT_OK(driver().FreeSegment(0, direct));
   }
@@ -85,6 +85,22 @@ TEST_P(FullDevice, ALimitLeavesRoomForOtherLibraries) {
   EXPECT_GT(Reserved(), limit - 256 * kMiB);
   EXPECT_LE(PeakReserved(), limit);
   ExpectRoomForOtherLibraries();
+}
+
+TEST_P(FullDevice, SpillingLeavesRoomForOtherLibraries) {
+  if (!on_pages()) GTEST_SKIP() << "needs pages";
+  Start("spill:2GiB");
+  const size_t free_bytes = FreeBytes();
+  Range last;
+  for (size_t bytes = 0; bytes < free_bytes; bytes += last.bytes) {
+    last = Allocate(kGiB, {});
+    ASSERT_NE(last.begin, 0);
+  }
+  EXPECT_GT(Stats().spilled_live_bytes, 0);
+  EXPECT_GT(Reserved(), free_bytes - kGiB);
+  Stamp(last, {}, 1);
+  Verify(last, {}, 1);
+  ExpectRoomForOtherLibraries(256 * kMiB);
 }
 
 TEST_P(FullDevice, AnObserverOfAReleaseMayHaveThatMemory) {

@@ -41,7 +41,7 @@ class PageLedger final : public PageWatcher {
   // Whether another process has a block open on the page. It asks those that
   // may, and they drop the mappings that they merely keep. One that does not
   // answer counts as having it open.
-  bool IsOpenElsewhere(int device, PageHandle page);
+  bool IsOpenElsewhere(int device, PageHandle page) override;
 
   void BeforeRelease(int device, PageHandle page) noexcept override;
 

@@ -198,7 +198,10 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
   });
 }
 // The driver asks only about virtual memory and what its pages can do.
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute, CUdevice device) {
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute,
+                              CUdevice device) {
+  // The NUMA node that is nearest to the device. The host has only one.
+  if (static_cast<int>(attribute) == 134) return Give(-1, value);
   return With(gpu->Describe(device), [&](const DeviceInfo& info) {
     *value = info.page_granularity > 0;
   });
@@ -315,6 +318,10 @@ CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes) {
 CUresult cuMemCreate(CUmemGenericAllocationHandle* page, size_t bytes,
                      const CUmemAllocationProp* properties,
                      unsigned long long) {
+  if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
+    if (properties->location.id != 0) return CUDA_ERROR_INVALID_VALUE;
+    return Store(gpu->CreateHostPage(Current(), bytes), page);
+  }
   const std::scoped_lock lock(page_mutex);
   ++state->page_attempts;
   state->page_is_rdma = properties->allocFlags.gpuDirectRDMACapable != 0;
