@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/options.h"
+#include "base/bytes.h"
 #include "base/status_macros.h"
 #include "driver/driver.h"
 #include "trace/bisect.h"
@@ -31,8 +32,8 @@ absl::StatusOr<size_t> FindSmallestLimit(
                : absl::ResourceExhaustedError(result.out_of_memory_message);
   };
   BLOCKYARD_RETURN_IF_ERROR(replay_under(SIZE_MAX));
-  return BisectLimit(trace.peak_requested_bytes, peak_reserved_bytes,
-                     replay_under, progress);
+  return BisectLimit(Excess(trace.peak_requested_bytes, options.SpillBytes()),
+                     peak_reserved_bytes, replay_under, progress);
 }
 
 }  // namespace blockyard::internal

@@ -31,14 +31,9 @@ size_t RequestedIn(const Block& part) {
 }
 
 size_t SpilledBytesOf(const Arena& arena, const Block& block) {
-  if (!arena.lanes.idle().is_spill()) return 0;
-  size_t bytes = 0;
-  for (const MappedPage& page :
-       arena.source->PagesUnder(block, block.range())) {
-    if (page.on_host && !page.is_paused)
-      bytes += Intersection(page.range, block.range()).bytes;
-  }
-  return bytes;
+  return arena.lanes.idle().is_spill()
+             ? arena.source->paged()->BytesOnHost(block)
+             : 0;
 }
 
 BlockSnapshot SnapshotOf(const Block& block) {

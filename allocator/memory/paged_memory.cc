@@ -86,6 +86,22 @@ std::vector<MappedPage> PagedMemory::PagesUnder(const Block& block,
   return pages;
 }
 
+size_t PagedMemory::BytesOnHost(const Block& block) const noexcept {
+  size_t bytes = 0;
+  const auto count = [&](const MappedPage& page) {
+    if (page.on_host && !page.is_paused)
+      bytes += Intersection(page.range, block.range()).bytes;
+  };
+  if (block.view != nullptr) {
+    std::ranges::for_each(block.view->pages, count);
+    return bytes;
+  }
+  for (Address at = block.address; at < block.end();
+       at = table_.PageAt(block, at).range.end())
+    count(table_.PageAt(block, at));
+  return bytes;
+}
+
 std::vector<Range> PagedMemory::Bases() const {
   std::vector<Range> bases = table_.Runs();
   for (const View& view : views_.views()) {

@@ -44,6 +44,9 @@ class PagedMemory : public MemorySource {
     for (const View& view : views_.views()) visit(view);
   }
 
+  // How much of `block` is in host memory.
+  size_t BytesOnHost(const Block& block) const noexcept;
+
   MemoryContext& context() { return context_; }
   LaneSet& lanes() { return lanes_; }
   PageTable& table() { return table_; }

@@ -24,7 +24,7 @@ namespace {
 // 16 MiB, and hardly less in larger ones.
 constexpr size_t kHostPageBytes = 32 * kMiB;
 
-size_t BytesOnHost(const StitchPlan& plan) {
+size_t HostBytesOf(const StitchPlan& plan) {
   size_t bytes = 0;
   for (const auto& [block, range] : plan.parts) {
     if (block->span->is_spill) bytes += range.bytes;
@@ -76,7 +76,7 @@ absl::StatusOr<Answer> SpillSource::Stitch(Request& request, size_t room,
   std::ranges::sort(
       all, {}, [](const StitchSource& source) { return source.range.begin; });
   if (Block* block = views().Reuse(bytes, all, [&](const StitchPlan& found) {
-        return BytesOnHost(found) <= most_on_host;
+        return HostBytesOf(found) <= most_on_host;
       })) {
     return Answer::Found(block);
   }

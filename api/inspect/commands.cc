@@ -76,7 +76,9 @@ absl::StatusOr<std::unique_ptr<Driver>> OpenDriverFor(const Trace& trace,
     auto gpu = OpenDriver(options.driver);
     if (gpu.ok() || !options.driver.empty()) return gpu;
   }
-  SimulatedOptions simulated = {.device_count = 1, .host_visible = false};
+  SimulatedOptions simulated = {.device_count = 1,
+                                .pinnable_bytes = kLargestSimulatedDevice,
+                                .host_visible = false};
   // The trace may come from a larger GPU than the usual simulated one.
   if (!options.limit.share.has_value()) {
     simulated.device_bytes =
@@ -165,6 +167,7 @@ class StagedReplay {
         .Set("backing", segments ? "segments" : "pages")
         .Set("peak_requested_bytes", std::ranges::max(requested_))
         .Set("peak_reserved_bytes", std::ranges::max(reserved_))
+        .Set("peak_spilled_bytes", peak_spilled_)
         .Set("out_of_memory", std::move(failure));
   }
 
@@ -174,6 +177,7 @@ class StagedReplay {
     ends_.push_back(rows_);
     requested_.push_back(stats.requested_bytes.peak());
     reserved_.push_back(stats.reserved_bytes.peak());
+    peak_spilled_ = std::max(peak_spilled_, stats.spilled_bytes.peak());
     job_.progress(static_cast<double>(rows_) /
                   static_cast<double>(job_.trace.rows.size()));
     return allocator_.ResetPeaks(0);
@@ -185,6 +189,7 @@ class StagedReplay {
   const size_t stage_rows_;
   size_t rows_ = 0;  // That have succeeded.
   bool going_ = true;
+  uint64_t peak_spilled_ = 0;
   std::vector<size_t> ends_;
   std::vector<uint64_t> requested_;
   std::vector<uint64_t> reserved_;
@@ -235,6 +240,7 @@ int RunJob(absl::StatusOr<Json> (*work)(const Job&),
     BLOCKYARD_ASSIGN_OR_RETURN(const Options options, ProcessOptions());
     BLOCKYARD_ASSIGN_OR_RETURN(const auto driver,
                                OpenDriverFor(trace, options));
+    BLOCKYARD_RETURN_IF_ERROR(CheckDriverServes(*driver, options));
     BLOCKYARD_ASSIGN_OR_RETURN(
         const Json result,
         work({trace, file->content.labels, *driver, options, progress}));

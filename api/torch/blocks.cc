@@ -146,7 +146,6 @@ C10_NOINLINE void* Recover(int code, const Request& request, Pool* pool) {
     if (result != BLOCKYARD_ERROR_OUT_OF_MEMORY) Check(result);
     return result == BLOCKYARD_OK;
   };
-  if (RunFreeMemoryCallbacks() && succeeds_in(pool)) return ptr;
   if (pool == nullptr) {
     for (const auto& spare : The<PoolTable>().Spares(request.device)) {
       if (succeeds_in(spare.get())) return ptr;
@@ -218,6 +217,14 @@ void ClaimBlock(void* ptr, const Request& request, blockyard_pool pool,
 
 c10::DataPtr Own(void* ptr, c10::DeviceIndex device) {
   return {ptr, ptr, FreeBlock, c10::Device(c10::kCUDA, device)};
+}
+
+void FreeMemoryWhenShort() {
+  const auto run = [](void* /*context*/, int /*device*/, size_t /*bytes*/,
+                      int /*attempt*/) {
+    return RunFreeMemoryCallbacks() ? 1 : 0;
+  };
+  Check(blockyard_add_oom_callback(nullptr, run, nullptr));
 }
 
 void AddOutOfMemoryObserver(caching::OutOfMemoryObserver observer) {

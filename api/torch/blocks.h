@@ -20,6 +20,8 @@ void FreeBlock(void* ptr);
 // For a block of `device`.
 c10::DataPtr Own(void* ptr, c10::DeviceIndex device);
 
+// Has PyTorch's free-memory callbacks run before a request spills or fails.
+void FreeMemoryWhenShort();
 void AddOutOfMemoryObserver(caching::OutOfMemoryObserver observer);
 // With the setting throw_on_cudamalloc_oom, it hears of the errors that are due
 // to the cap on memory.

@@ -41,6 +41,7 @@ class DeviceAllocator final : public release::DeviceAllocator {
   bool initialized() override { return device_count_ > 0; }
   void init(int device_count) override {
     The<Settings>().ReadEnvironment();
+    FreeMemoryWhenShort();
     if (c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING") == true) {
       enabled_ = false;
     }

@@ -244,13 +244,20 @@ void Settings::UpdateBacking() {
       common_fraction_ < 1 ||
       std::ranges::any_of(
           fractions_, [](auto& set) { return set.second.value < 1; });
-  const bool pages_suit = !prefers_segments_ && !(collects_garbage_ && has_cap);
+  const bool spills = !Option("spill").empty();
+  const bool pages_suit =
+      !prefers_segments_ && (spills || !(collects_garbage_ && has_cap));
   const std::string fixed = Option("backing");
   uses_pages_ = fixed.empty()
                     ? !nccl_registers_all_ && chose_pages_.value_or(pages_suit)
                     : fixed == "pages";
   default_pool_ = uses_pages_ || !fixed.empty() ? BLOCKYARD_POOL_DEFAULT
                                                 : BLOCKYARD_POOL_LEGACY;
+  if (spills && !uses_pages_) {
+    TORCH_WARN_ONCE(
+        "blockyard: tensors cannot spill, as this program's settings put them "
+        "in segments");
+  }
 }
 
 void Settings::SetCommonFraction(double fraction) {

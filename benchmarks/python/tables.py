@@ -27,7 +27,7 @@ def _complete(found: Json, runs: Sequence[str] = ALLOCATORS) -> Json:
     }
 
 
-def _timing(samples: list[float], unit: float) -> str:
+def timing(samples: list[float], unit: float) -> str:
     """The median, and half the range."""
     median = statistics.median(samples)
     return f"{median / unit:.2f} ± {(max(samples) - min(samples)) / 2 / median:.1%}"
@@ -84,7 +84,7 @@ def _time(found: Json) -> Iterator[Row]:
     for job, results in _complete(found).items():
         times = [results[name]["step_seconds"] for name in ALLOCATORS]
         if all(times):
-            yield job, *(_timing(samples, 1e-3) for samples in times), _ratio(*times[:2])
+            yield job, *(timing(samples, 1e-3) for samples in times), _ratio(*times[:2])
 
 
 def _generation(found: Json) -> Iterator[Row]:
@@ -92,7 +92,7 @@ def _generation(found: Json) -> Iterator[Row]:
     if not any(errors(found)):
         times = [found[name]["step_seconds"] for name in ALLOCATORS]
         ratios = (_ratio(times[0], theirs) for theirs in times[1:])
-        yield "ms a token", *(_timing(samples, 1e-3) for samples in times), *ratios
+        yield "ms a token", *(timing(samples, 1e-3) for samples in times), *ratios
         peaks = [found[name]["peak_reserved_bytes"] for name in ALLOCATORS]
         ratios = (_ratio(peaks[:1], [theirs]) for theirs in peaks[1:])
         yield "Peak reserved, GiB", *(f"{peak / 2**30:.3f}" for peak in peaks), *ratios
@@ -109,7 +109,7 @@ def _tight(found: Json) -> Iterator[Row]:
             job,
             f"{results['limit_bytes'] / 2**30:.2f}",
             *(
-                "out of memory" if "out_of_memory" in run else _timing(samples, 1e-3)
+                "out of memory" if "out_of_memory" in run else timing(samples, 1e-3)
                 for run, samples in zip(runs, times, strict=True)
             ),
             _ratio(*times) if all(times) else "",
@@ -122,7 +122,7 @@ def _loop(title: str) -> Callable[[Json], Iterator[Row]]:
         if "error" not in found:
             yield title, *found, " / ".join(list(found)[:2])
             times = list(found.values())
-            yield "µs each", *(_timing(samples, 1e-6) for samples in times), _ratio(*times[:2])
+            yield "µs each", *(timing(samples, 1e-6) for samples in times), _ratio(*times[:2])
 
     return rows
 
@@ -160,7 +160,7 @@ _TABLES = [
 ]
 
 
-def _markdown(rows: list[Row]) -> str:
+def markdown(rows: list[Row]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
@@ -172,5 +172,5 @@ def render(found: Json) -> str:
     blocks = [setting.format(**found["setting"])] if "setting" in found else []
     for part, rows in _TABLES:
         if part in found and len(table := list(rows(found[part]))) > 1:
-            blocks.append(_markdown(table))
+            blocks.append(markdown(table))
     return "\n\n".join([*blocks, *(f"FAILED {error}" for error in errors(found))])

@@ -53,6 +53,11 @@ def _choose(allocator: str) -> None:
         importlib.import_module("blockyard.torch").install(strict=True)
 
 
+def _find(name: str) -> Any:
+    module, _, function = name.rpartition(".")
+    return getattr(importlib.import_module(module or "measurements"), function)
+
+
 def _serve(allocator: str, connection: Connection) -> None:
     faulthandler.enable()
     _choose(allocator)
@@ -63,7 +68,7 @@ def _serve(allocator: str, connection: Connection) -> None:
     while True:
         name, arguments = connection.recv()
         try:
-            result = setting if name == "setting" else getattr(measurements, name)(*arguments)
+            result = setting if name == "setting" else _find(name)(*arguments)
         except Exception as error:
             result = {"error": f"{error!r:.300}", "traceback": traceback.format_exc()}
         try:
@@ -93,7 +98,7 @@ class Worker:
         theirs.close()
 
     def call(self, name: str, *arguments: object) -> Json:
-        """The result of a function of measurements.py, or {"error": ...}."""
+        """The result of a function, of measurements.py if no module is named, or {"error": ...}."""
         left = self._deadline - time.monotonic()
         if left <= 0:
             raise OutOfTimeError

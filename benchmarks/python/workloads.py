@@ -77,6 +77,12 @@ def llama_lora() -> Steps:
     return train(model, lambda: language_loss(model, 4, random.randint(256, 4096)))
 
 
+def small_llama_train(length: Callable[[], int]) -> Steps:
+    """Batches of 8 whose length the caller chooses. At 2,048 tokens a step needs 15 GiB."""
+    model = llama(8, width=1024)
+    return train(model, lambda: language_loss(model, 8, length()))
+
+
 def resnet50_train() -> Steps:
     """Training on one fixed shape: the easy case."""
     import torchvision

@@ -23,6 +23,7 @@ from blockyard._memory import (
     snapshot,
     stat,
     stats,
+    unspill,
 )
 from blockyard._native import HOST
 from blockyard._oom import set_oom_callback
@@ -55,4 +56,5 @@ __all__ = [
     "snapshot",
     "stat",
     "stats",
+    "unspill",
 ]

@@ -103,8 +103,9 @@ class DevicePool(cupy.cuda.MemoryPool):
     def _open(self, device: int) -> None:
         # CuPy reaches other devices through the runtime, in compiled code that cannot be wrapped.
         # That opens segments but not pages, and without peer access it copies only segments.
-        pool = _native.POOL_LEGACY if device_count() > 1 else _native.POOL_DEFAULT
-        if get_option("backing") == "pages":
+        wants_pages = get_option("backing") == "pages" or bool(get_option("spill"))
+        pool = _native.POOL_DEFAULT if wants_pages or device_count() == 1 else _native.POOL_LEGACY
+        if wants_pages:
             for other in self._accounts:
                 _native.check(_glue.function("OpenPeer")(device, other))
                 _native.check(_glue.function("OpenPeer")(other, device))

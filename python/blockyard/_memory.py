@@ -71,6 +71,16 @@ def empty_cache(device: int | None = None, *, pool: int | None = None) -> None:
     _call_for(device, pool, "allocator_empty_cache", "pool_empty_cache")
 
 
+def unspill(device: int | None = None) -> int:
+    """Moves spilled blocks back to the device, at the same addresses, as far as there is room.
+
+    Returns how many of their bytes are still in host memory. Call it between steps, while no
+    thread queues work on the device.
+    """
+    _native.call("unspill", as_device(device))
+    return stat("spilled_live_bytes", device)
+
+
 def dump(format: Literal["text", "json", "prometheus"] = "text") -> str:
     """The stats and a snapshot of every device in use, as a table, JSON or Prometheus text."""
     if format not in _DUMP_FORMATS:

@@ -54,6 +54,7 @@ PARAMETERS: dict[str, tuple[Any, ...]] = {
     "scope_push": (c_char_p,),
     "set_limit": (c_int, c_size_t),
     "set_oom_callback": (OomCallback, c_void_p),
+    "unspill": (c_int,),
     "visit_stats": (c_int, StatVisitor, c_void_p),
 }
 

@@ -13,6 +13,7 @@ from numba.cuda.cudadrv import driver
 from blockyard import _blocks, _native
 from blockyard._errors import OutOfMemoryError
 from blockyard._memory import empty_cache, memory_info, stat
+from blockyard._options import get_option
 from blockyard._quarantine import Quarantine
 
 _CUDA_ERROR_OUT_OF_MEMORY = 2
@@ -40,7 +41,7 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
 
     def memalloc(self, size: int) -> Any:
         try:
-            ptr = _blocks.collect_and_retry(lambda: self._allocate(size))
+            ptr = self._allocate_or_spill(size)
         except OutOfMemoryError as error:
             raise driver.CudaAPIError(_CUDA_ERROR_OUT_OF_MEMORY, str(error)) from error
         allocations, quarantine = self.allocations, self._quarantine
@@ -55,6 +56,15 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
             weakref.proxy(self.context), c_void_p(ptr), size, finalizer=release
         )
         return memory.own()
+
+    def _allocate_or_spill(self, size: int) -> int:
+        try:
+            return _blocks.collect_and_retry(lambda: self._allocate(size))
+        except OutOfMemoryError:
+            if not get_option("spill"):
+                raise
+        # Only pages can spill.
+        return _blocks.allocate_for_any_stream(max(size, 1), self._device)
 
     def _allocate(self, size: int) -> int:
         # Segments, on which Numba's IPC handles and address ranges work.

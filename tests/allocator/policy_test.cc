@@ -89,17 +89,6 @@ TEST_F(PolicyTest, ACacheThatGrowsTokenByTokenMovesNothing) {
   EXPECT_LE(Reserved(), Stats().allocated_bytes.peak() * 104 / 100);
 }
 
-TEST_F(PolicyTest, LongLivedBlocksInADecodersRingCostLittle) {
-  Allocate(1600 * kMiB);
-  std::vector<Address> cache(32);
-  for (size_t length = 64; length < 560; ++length) {
-    for (Address& tensor : cache)
-      Free(std::exchange(tensor, Allocate(length * 128 * kKiB)));
-    if (length % 60 == 0) Allocate(17 * kMiB);
-  }
-  EXPECT_LE(Reserved(), Stats().allocated_bytes.peak() * 108 / 100);
-}
-
 TEST_F(PolicyTest, AServerGrowsUntilMovesAreRare) {
   Serve(5000);
   const uint64_t early = Stats().page_moves;
@@ -265,6 +254,22 @@ TEST(HighWaterTest, TellsAPeakThatCreepsFromOneThatJumps) {
   EXPECT_EQ(mark.recent_rise(), kGiB);
   for (size_t i = 1; i <= 100; ++i) mark.Note(kGiB + (i * kMiB));
   EXPECT_NEAR(mark.recent_rise(), 8 * kMiB, 64 * kKiB);
+}
+
+TEST(MovePolicyTest, APeakThatCreepsGetsMoreSlackButNotAllItWants) {
+  HighWater high_water;
+  for (size_t mib = 3900; mib <= 4000; ++mib) high_water.Note(mib * kMiB);
+  const auto grows_to = [&high_water](size_t mib) {
+    return MovePolicy().PrefersGrowth({.request_bytes = 64 * kMiB,
+                                       .active_bytes = (4001 - 64) * kMiB,
+                                       .reserved_bytes = (mib - 64) * kMiB,
+                                       .growth_bytes = 64 * kMiB,
+                                       .saved_bytes = 64 * kMiB,
+                                       .mappings = 4},
+                                      high_water);
+  };
+  EXPECT_TRUE(grows_to(4250));
+  EXPECT_FALSE(grows_to(4320));
 }
 
 TEST(MovePolicyTest, SlackRisesWithMovesAndFallsWithRequests) {

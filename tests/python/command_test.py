@@ -184,3 +184,40 @@ def test_missing_library_says_what_to_install(key, package):
     error = python("-S", "-c", code, PYTHONPATH=PACKAGE_PARENT).stderr.splitlines()[-1]
     assert "MissingLibraryError" in error
     assert f"pip install {package}" in error
+
+
+def test_flags_set_options_and_leave_the_programs_own_alone(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import blockyard, sys\n"
+        "print(*map(blockyard.get_option, ['limit', 'spill', 'slack']), sys.argv[1:])"
+    )
+    arguments = ["--spill", "2GiB", "--limit=50%", "-u", "job.py", "--limit", "1"]
+    result = run(*arguments, cwd=tmp_path, BLOCKYARD_CONF="limit:10%,slack:3%")
+    assert output_of(result) == f"50% {2 << 30} 3% ['--limit', '1']"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [(["--spill", "lots", "-c", "1"], "option spill"), (["--spill"], "expected one argument")],
+)
+def test_bad_flag_stops_the_job_at_once(arguments, words):
+    result = run(*arguments)
+    assert result.returncode != 0
+    assert words in result.stderr
+
+
+def test_help_shows_shares_as_they_are_typed():
+    assert "%%" not in output_of(run("--help"))
+
+
+def test_first_spill_warns_once_and_unspill_brings_blocks_back():
+    job = """
+import blockyard
+peak, *kept = (blockyard.Buffer(mib << 20, "uint8") for mib in (256, 16, 16))
+print(blockyard.unspill() >> 20)
+del peak
+print(blockyard.unspill(), blockyard.stat("spilled_bytes.all.peak") >> 20)
+"""
+    result = run("--limit", "256MiB", "--spill", "1GiB", "-c", job, **SIMULATED)
+    assert output_of(result).split() == ["32", "0", "32"]
+    assert result.stderr.count("host memory") == 1

@@ -217,6 +217,12 @@ def test_with_several_devices_arrays_are_in_segments_which_the_runtime_can_open(
     assert block_of(simulated_cupy().empty(MIB)).backing == _SEGMENTS
 
 
+@isolated(BLOCKYARD_CONF="driver:simulated,limit:64MiB,spill:128MiB")
+def test_arrays_spill_though_there_are_several_devices():
+    _array = simulated_cupy().empty(100 * MIB, "uint8")
+    assert blockyard.stat("spilled_live_bytes", 1) >= 36 * MIB
+
+
 @isolated(BLOCKYARD_CONF="driver:simulated,backing:pages")
 def test_pages_that_the_user_asks_for_are_opened_between_cupys_devices():
     cupy = simulated_cupy()

@@ -89,6 +89,13 @@ def test_out_of_memory_is_numbas_error_after_releasing_freed_blocks():
     assert raised.value.code == 2
 
 
+@isolated(BLOCKYARD_CONF="driver:simulated,limit:64MiB,spill:128MiB")
+def test_array_that_does_not_fit_spills():
+    context = Context()
+    _live = context.manager.memalloc(100 * MIB)
+    assert blockyard.stat("spilled_live_bytes", 1) >= 36 * MIB
+
+
 @isolated(**SIMULATED)
 def test_cached_memory_counts_as_free():
     context = Context()

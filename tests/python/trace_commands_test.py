@@ -196,3 +196,21 @@ def test_browser_draws_the_report_and_shows_names_as_text(trace, tmp_path):
     assert 'class="point"' in body
     assert "<img" not in body
     assert "&lt;img src=x" in body.split('class="hovertext"')[1].split("</svg>")[0]
+
+
+def test_replay_fit_and_report_take_spill(trace, tmp_path):
+    short = ("--limit", "1GiB", "--device", 0)
+    assert replay(trace, *short).returncode == 3
+    found = json.loads(output_of(replay(trace, *short, "--spill", "512MiB", "--json")))
+    assert found["completed"]
+    assert found["peak_reserved_bytes"] <= 1024 * MIB
+    assert 128 * MIB <= found["peak_spilled_bytes"] <= 224 * MIB
+
+    found = json.loads(output_of(command("fit", trace, "--spill", "512MiB", "--json")))
+    assert found["devices"][0]["limit_bytes"] == {"pages": PEAK - 512 * MIB}
+
+    page = tmp_path / "page.html"
+    printed = output_of(command("report", trace, *short, "--spill", "512MiB", "-o", page))
+    assert "640.00 MiB and spills the rest" in printed
+    assert "Peak spilled to the host" in page.read_text()
+    assert "needs pages" in replay(trace, "--spill", "1GiB", "--backing", "segments").stderr

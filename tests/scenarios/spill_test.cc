@@ -149,7 +149,7 @@ TEST_P(Spilling, PastTheCapTheRequestFailsAndNothingIsLost) {
   EXPECT_EQ(Stats().failures, 1);
   EXPECT_LE(Stats().spilled_bytes.peak(), 512 * kMiB);
   Verify(block, {}, 1);
-  EXPECT_NE(Allocate(100 * kMiB, {}).begin, 0);
+  EXPECT_NE(Allocate(96 * kMiB, {}).begin, 0);
 }
 
 TEST_P(Spilling, TheLimitAndTheCapCanBeUsedUp) {

@@ -39,6 +39,7 @@ def new_parser(command: str, *, epilog: str, takes_limit: bool) -> argparse.Argu
     parser.add_argument("--backing", choices=BACKINGS, help="what blocks are made of")
     if takes_limit:
         parser.add_argument("--limit", help="the most to reserve, such as 8GiB or 90%%")
+    parser.add_argument("--spill", metavar="SIZE", help="host memory that may stand in, on pages")
     parser.add_argument("--driver", choices=("cuda", "hip", "simulated"), help="what to run on")
     parser.add_argument("--device", type=int, metavar="N", help="only this device of the file")
     return parser
@@ -56,7 +57,8 @@ class TraceFile:
     """The file that the arguments name. It is open for the rest of the process."""
 
     def __init__(self, arguments: argparse.Namespace, default_driver: str = "") -> None:
-        given = {key: getattr(arguments, key, None) for key in ("backing", "limit", "driver")}
+        keys = ("backing", "limit", "spill", "driver")
+        given = {key: getattr(arguments, key, None) for key in keys}
         blockyard.configure(**{key: value for key, value in given.items() if value is not None})
         if default_driver and not blockyard.get_option("driver"):
             blockyard.configure(driver=default_driver)

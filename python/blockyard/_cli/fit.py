@@ -18,7 +18,8 @@ def main(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     file = TraceFile(options, default_driver="simulated")
     driver = blockyard.get_option("driver")
-    backings = [options.backing] if options.backing else BACKINGS
+    backing = options.backing or ("pages" if blockyard.get_option("spill") else None)
+    backings = [backing] if backing else BACKINGS
     devices = [device | _fit(file, device, backings) for device in file.devices]
 
     if options.json:
@@ -54,4 +55,7 @@ def _print(device: Json) -> None:
             print(red(f"  With {backing}, the whole device is too small."))
     if found := [(limit, backing) for backing, limit in limits.items() if limit]:
         limit, backing = min(found)
-        print(f"  It completed with BLOCKYARD_CONF=backing:{backing},limit:{limit // 2**20}MiB")
+        options = f"backing:{backing},limit:{limit // 2**20}MiB"
+        if spill := blockyard.get_option("spill"):
+            options += f",spill:{spill}"
+        print(f"  It completed with BLOCKYARD_CONF={options}")

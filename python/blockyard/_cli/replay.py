@@ -18,7 +18,7 @@ def main(arguments: list[str]) -> int:
     completed = not any(device["out_of_memory"] for device in devices)
 
     if options.json:
-        peaks = ("peak_requested_bytes", "peak_reserved_bytes")
+        peaks = ("peak_requested_bytes", "peak_reserved_bytes", "peak_spilled_bytes")
         _trace_file.print_json(
             {
                 "format": file.format,
@@ -39,6 +39,7 @@ def main(arguments: list[str]) -> int:
 
 def _print(device: Json) -> None:
     sizes = {f"Peak reserved, with {device['backing']}": device["peak_reserved_bytes"]}
+    sizes["Peak spilled to the host"] = device["peak_spilled_bytes"] or None
     failure = device["out_of_memory"]
     if not failure:
         sizes["Peak reserved, as recorded"] = device["recorded_peak_reserved_bytes"]

@@ -728,6 +728,26 @@ TEST_F(ShimTest, SentBlockThatAllHaveDroppedIsReusedBeforeTheCacheGrows) {
   EXPECT_EQ(Reserved(), before);
 }
 
+TEST_F(ShimTest, FreeMemoryCallbacksRunBeforeATensorSpills) {
+  c10::FreeCudaMemoryCallbacksRegistry()->Register(
+      "dropped before a spill",
+      [] { return std::make_unique<DroppedTensors>(); });
+  const auto spills = [] {
+    uint64_t count = 0;
+    EXPECT_EQ(blockyard_stat(0, "num_spills", &count), BLOCKYARD_OK);
+    return count;
+  };
+  ASSERT_EQ(blockyard_configure(nullptr, "limit:300MiB,spill:1GiB"),
+            BLOCKYARD_OK);
+  DroppedTensors::held.push_back(Allocate(256 * kMiB));
+  const DataPtr fits = Allocate(256 * kMiB);
+  EXPECT_EQ(spills(), 0);
+  const DataPtr does_not = Allocate(256 * kMiB);
+  EXPECT_EQ(spills(), 1);
+  ASSERT_EQ(blockyard_configure(nullptr, "limit:none,spill:none"),
+            BLOCKYARD_OK);
+}
+
 TEST_F(ShimTest, SnapshotShowsAMovedBlockAtItsPointerAndAddsUp) {
   const std::vector<DataPtr> kept = Scatter();
   const DataPtr moved = Allocate(192 * kMiB);

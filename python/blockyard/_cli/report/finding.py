@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from blockyard import get_option
 from blockyard._cli._terminal import counted, quoted, size
 from blockyard._cli._trace_file import Json, recorded_failure
 
@@ -38,6 +39,10 @@ class Study:
 def headline(study: Study) -> str:
     if study.limit is None:
         return f"The job asks for {size(study.requested)} at once, and the device is too small."
+    if get_option("spill") and study.limit < study.requested:
+        return (
+            f"With blockyard the job fits in {size(study.limit)} and spills the rest to the host."
+        )
     if study.device["recorded_out_of_memory"]:
         return (
             f"The job ran out of memory. With blockyard it gets past that in {size(study.limit)}."
@@ -58,7 +63,7 @@ def details(study: Study) -> list[str]:
     sentences = [
         recorded_failure(study.device),
         f"The job itself asks for {size(study.requested)} at its peak, so no allocator can "
-        "fit it in less.",
+        "fit it in less without spilling.",
         _failure(study),
         _unnamed(study),
         _largest_user(study),
@@ -72,7 +77,7 @@ def _failure(study: Study) -> str:
     if not failure:
         return ""
     needed = moment["requested_bytes"] + failure["bytes"]
-    idle = moment["reserved_bytes"] - moment["requested_bytes"]
+    idle = max(moment["reserved_bytes"] - moment["requested_bytes"], 0)
     return (
         f"The replay ran out of memory at call {failure['call']:,}, a request for "
         f"{size(failure['bytes'])} that would have made {size(needed)} live. Of the "

@@ -67,6 +67,7 @@ def _tiles(study: Study) -> str:
         "Peak requested": study.requested,
         "Smallest limit for blockyard": study.limit,
         f"Peak reserved by blockyard{cut_short}": study.survey["peak_reserved_bytes"],
+        "Peak spilled to the host": study.survey["peak_spilled_bytes"] or None,
         "Peak reserved when recorded": study.recorded,
     }
     return "".join(
