@@ -192,7 +192,9 @@ void History::NoteMapping(const blockyard_event& event) {
     TellTrackers(entry);
     return;
   }
-  if (const std::lock_guard lock(mutex_); arrives && options_.enabled) {
+  // The level STATE is only for the stacks of live blocks.
+  if (const std::lock_guard lock(mutex_);
+      arrives && options_.when >= caching::RecordContext::ALLOC) {
     segment_stacks_[event.ptr] = entry.context_;
   } else {
     segment_stacks_.erase(event.ptr);

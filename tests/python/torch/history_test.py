@@ -89,6 +89,13 @@ def test_history_has_stacks_and_opens_in_the_viewer(tmp_path):
     assert torch.cuda.memory._snapshot()["device_traces"][0] == []
 
 
+@pytest.mark.parametrize("context", ["state", "alloc"])
+def test_a_segment_has_a_stack_only_if_the_history_has_them(context):
+    torch = start()
+    torch.cuda.memory._record_memory_history(context=context, stacks="python")
+    assert bool(segment_of(empty(64))["frames"]) == (context == "alloc")
+
+
 def test_emptying_the_cache_is_entered_with_its_stack():
     torch = start()
     torch.cuda.memory._record_memory_history(stacks="python")
