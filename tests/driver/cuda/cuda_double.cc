@@ -480,7 +480,8 @@ CUresult cuGraphNodeGetDependencies_v2(CUgraphNode node, CUgraphNode* nodes,
                 *count = nodes == nullptr ? before.size()
                                           : std::min(*count, before.size());
                 if (nodes != nullptr)
-                  std::memcpy(nodes, before.data(), *count * sizeof(GraphNode));
+                  std::memcpy(static_cast<void*>(nodes), before.data(),
+                              *count * sizeof(GraphNode));
               });
 }
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
