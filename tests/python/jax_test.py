@@ -1,5 +1,6 @@
 """JAX on a GPU. jax/plug_in_cases.py has what needs none."""
 
+import ctypes
 import importlib.util
 import warnings
 
@@ -92,3 +93,27 @@ def test_gpu_pytorch_shares_the_pool_and_arrays_pass_both_ways():
         result = compute(np.ones(8192, "float32"))
         assert int(torch.zeros(600 * MIB, dtype=torch.uint8, device="cuda").max()) == 0
         assert float(result) == 8192
+
+
+@needs_gpu
+@isolated(BLOCKYARD_CONF="limit:256MiB,spill:1GiB")
+def test_gpu_arrays_beyond_the_limit_spill_and_can_be_copied():
+    jax = served_jax()
+    arrays = [jax.device_put(np.full(32 * MIB, value, "int32")) for value in range(3)]
+    arrays.append(jax.device_put(arrays[-1], may_alias=False) + 1)
+    assert [int(array.min()) for array in arrays] == [0, 1, 2, 3]
+    assert np.asarray(arrays[-1]).max() == 3
+    assert blockyard.stat("spilled_bytes.all.current") >= 256 * MIB
+
+
+@needs_gpu
+@isolated()
+def test_gpu_arrays_and_compiled_functions_survive_a_pause():
+    jax = served_jax()
+    step = jax.jit(lambda x: x + 1, donate_argnums=0)
+    array = step(jax.device_put(np.zeros(32 * MIB, "int32"))).block_until_ready()
+    library, default_pool = blockyard._native.library(), ctypes.c_uint64(0)
+    assert library.blockyard_pool_pause(None, 0, default_pool, 0) == 0
+    assert blockyard.stat("reserved_bytes.all.current") == 0
+    assert library.blockyard_pool_resume(None, 0, default_pool) == 0
+    assert (np.asarray(step(array)) == 2).all()

@@ -82,6 +82,15 @@ def test_running_out_is_jaxs_error_with_blockyards_report():
     assert put(jax, 8).device.memory_stats()["bytes_limit"] == 32 * MIB
 
 
+@isolated(BLOCKYARD_CONF="driver:simulated,limit:32MiB,spill:256MiB")
+def test_an_array_beyond_the_limit_spills_and_is_freed():
+    array = put(served_jax(), 64)
+    assert np.asarray(array).min() == 7
+    assert blockyard.stat("spilled_bytes.all.current", 0) >= 32 * MIB
+    del array
+    assert eventually(lambda: allocated() == 0)
+
+
 @isolated(XLA_PYTHON_CLIENT_MEM_FRACTION=2**-11, **SIMULATED)
 def test_memory_fraction_is_a_limit():
     jax = served_jax()
