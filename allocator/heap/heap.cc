@@ -488,7 +488,7 @@ absl::Status Heap::ResumePool(PoolId id, size_t& needed_bytes) {
   const auto resume = [&](Repager& repager) {
     return repager.Resume(id, needed_bytes);
   };
-  const absl::Status status = Repage(resume);
+  absl::Status status = Repage(resume);
   if (!absl::IsResourceExhausted(status)) return status;
   BLOCKYARD_RETURN_IF_ERROR(EmptyCache());
   return Repage(resume);

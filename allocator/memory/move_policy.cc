@@ -30,10 +30,22 @@ constexpr size_t kLeastSavedPerMapping = 2 * kMiB;
 // more will.
 constexpr double kCreepSlack = 0.07;
 constexpr double kFirstCreepSlack = 0.03;
+// A ring of few, large blocks needs room for this many more to turn.
+constexpr double kSpareBlocksInRing = 3;
 
 size_t PeakWith(const MovePolicy::Choice& choice, const HighWater& high_water) {
   return std::max(high_water.bytes(),
                   choice.active_bytes + choice.request_bytes);
+}
+
+double CreepSlack(const MovePolicy::Choice& choice,
+                  const HighWater& high_water) {
+  if (high_water.recent_rise() >= choice.request_bytes / 2)
+    return kFirstCreepSlack;
+  return std::max(kCreepSlack,
+                  kSpareBlocksInRing *
+                      static_cast<double>(choice.request_bytes) /
+                      static_cast<double>(PeakWith(choice, high_water)));
 }
 
 double FreeMappings(size_t peak_bytes) {
@@ -58,10 +70,8 @@ bool MovePolicy::PrefersGrowth(const Choice& choice,
   // ring of memory, which a view would scramble, and the peak soon uses what is
   // added. A long-lived block may break the ring, so this has its bounds too.
   const size_t rise = PeakWith(choice, high_water) - high_water.bytes();
-  const bool has_crept = high_water.recent_rise() < choice.request_bytes / 2;
   if (0 < rise && rise < choice.request_bytes / 8 &&
-      IsWithin(has_crept ? kCreepSlack : kFirstCreepSlack, choice,
-               high_water)) {
+      IsWithin(CreepSlack(choice, high_water), choice, high_water)) {
     return true;
   }
 

@@ -70,7 +70,9 @@ class Pool {
   void ForEachArena(absl::FunctionRef<void(Arena&)> visit);
   void ForEachArena(absl::FunctionRef<void(const Arena&)> visit) const;
   // Requires pages.
-  PageSource& large_pages() { return static_cast<PageSource&>(*large_.source); }
+  PageSource& large_pages() const {
+    return static_cast<PageSource&>(*large_.source);
+  }
   bool empty() const {
     return small_.source->empty() && large_.source->empty() && !has_spill();
   }

@@ -192,7 +192,7 @@ class CudaDriver final : public Driver {
 
   absl::StatusOr<Address> AllocateBackup(int device, size_t bytes) override {
     BLOCKYARD_ASSIGN_OR_RETURN(const Range memory, MapTouchedMemory(bytes));
-    const absl::Status status = RegisterHost(device, memory);
+    absl::Status status = RegisterHost(device, memory);
     if (status.ok()) return memory.begin;
     UnmapTouchedMemory(memory);
     return status;

@@ -792,7 +792,10 @@ void Program::PauseForAWhile() {
     driver_.ledger().ChargeTo(pool);
     const auto resume = [&] { return allocator_->ResumePool(device, id); };
     const absl::Status resumed = Try(resume);
-    if (!absl::IsResourceExhausted(resumed)) return Check(resumed);
+    if (!absl::IsResourceExhausted(resumed)) {
+      Check(resumed);
+      return;
+    }
     ++coverage_["refused resumes"];
     Audit();
     Check(oracle_.CheckLimits());

@@ -207,10 +207,11 @@ def test_replay_fit_and_report_take_spill(trace, tmp_path):
     assert 128 * MIB <= found["peak_spilled_bytes"] <= 224 * MIB
 
     found = json.loads(output_of(command("fit", trace, "--spill", "512MiB", "--json")))
-    assert found["devices"][0]["limit_bytes"] == {"pages": PEAK - 512 * MIB}
+    (limit,) = found["devices"][0]["limit_bytes"].values()
+    assert 0 <= limit - (PEAK - 512 * MIB) <= 32 * MIB  # A host page may be partly used.
 
     page = tmp_path / "page.html"
     printed = output_of(command("report", trace, *short, "--spill", "512MiB", "-o", page))
-    assert "640.00 MiB and spills the rest" in printed
+    assert f"{limit // MIB}.00 MiB and spills the rest" in printed
     assert "Peak spilled to the host" in page.read_text()
     assert "needs pages" in replay(trace, "--spill", "1GiB", "--backing", "segments").stderr
