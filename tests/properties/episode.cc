@@ -777,6 +777,10 @@ void Program::PauseForAWhile() {
       });
   const int device = pool == nullptr ? 0 : pool->device;
   const PoolId id = pool == nullptr ? kDefaultPool : pool->id;
+  // The simulated driver makes real copies, so large pools seldom pause.
+  const PoolCounters counters =
+      Value(allocator_->PoolStats(device, id, /*count_blocks=*/true));
+  if (counters.active_bytes.current() > 12 * kMiB && !OneIn(16)) return;
   Log("pause pool %d of device %d", id, device);
   Repage(device, [&] {
     const absl::Status paused = Try(
@@ -827,6 +831,7 @@ void Program::ActWhilePaused(int device, PoolId id) {
   }
   if (OneIn(2)) EmptyCacheOf(OneIn(2) ? device : kHostDevice);
   if (OneIn(4)) TogglePeerAccess();
+  if (OneIn(3)) driver_.SetOutsideBytes(device, kDeviceBytes);
   Audit();
   Check(allocator_->CheckInvariants());
 }
