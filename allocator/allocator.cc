@@ -501,6 +501,36 @@ absl::Status Allocator::ResumePool(int device, PoolId pool) {
   }
 }
 
+absl::Status Allocator::CheckMayPause(int device, PoolId pool) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
+  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
+  return InPool("pause", device, pool, heap->CheckMayPause(pool));
+}
+
+absl::StatusOr<std::optional<bool>> Allocator::IsPaused(int device,
+                                                        PoolId pool) const {
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
+  if (Heap* heap = heaps_->Existing(device)) return heap->IsPaused(pool);
+  BLOCKYARD_RETURN_IF_ERROR(CheckIsBuiltIn(device, pool));
+  return std::optional(false);
+}
+
+absl::Status Allocator::SetPausable(int device, PoolId pool, bool pausable) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
+  BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
+  return heap->SetPausable(pool, pausable);
+}
+
+absl::StatusOr<std::vector<Range>> Allocator::BackupOf(Range range) const {
+  BLOCKYARD_ASSIGN_OR_RETURN(const FoundBlock found,
+                             LocateBlock(*heaps_, range.begin));
+  return found.block->heap->BackupOf(found.block, range);
+}
+
+void Allocator::SetMargin(size_t bytes) {
+  heaps_->services().margin_bytes = bytes;
+}
+
 absl::Status Allocator::Unspill(int device) {
   BLOCKYARD_RETURN_IF_ERROR(CheckDevice(device));
   Heap* heap = heaps_->Existing(device);

@@ -121,6 +121,18 @@ class Allocator {
 
   absl::Status PausePool(int device, PoolId pool, bool discard);
   absl::Status ResumePool(int device, PoolId pool);
+  // Fails if PausePool would be refused now.
+  absl::Status CheckMayPause(int device, PoolId pool);
+  // Gives nothing if the pool has ended.
+  absl::StatusOr<std::optional<bool>> IsPaused(int device, PoolId pool) const;
+  // Only a locked pool starts out unable to pause.
+  absl::Status SetPausable(int device, PoolId pool, bool pausable);
+  // The pieces of host memory, in order, in which the last pause kept `range`
+  // of a live block. There are none if it did not keep it.
+  absl::StatusOr<std::vector<Range>> BackupOf(Range range) const;
+  // A request fails if its new pages would leave less than this free on a
+  // device.
+  void SetMargin(size_t bytes);
   absl::Status Unspill(int device);
   // Whether a request has ever spilled.
   bool has_spilled() const { return has_spilled_; }

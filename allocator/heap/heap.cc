@@ -494,6 +494,41 @@ absl::Status Heap::ResumePool(PoolId id, size_t& needed_bytes) {
   return Repage(resume);
 }
 
+absl::Status Heap::CheckMayPause(PoolId id) {
+  BLOCKYARD_RETURN_IF_ERROR(
+      Repage([id](Repager& repager) { return repager.CheckMayPause(id); }));
+  // As in a pause, idle pages go first, whoever has them open.
+  BLOCKYARD_RETURN_IF_ERROR(EmptyCache(id));
+  return Repage([id](Repager& repager) { return repager.CheckUnshared(id); });
+}
+
+absl::StatusOr<std::optional<bool>> Heap::IsPaused(PoolId id) {
+  const ScopedLock lock(lock_);
+  BLOCKYARD_ASSIGN_OR_RETURN(const Pool* pool, parts_.pools.FindAny(id));
+  if (pool == nullptr || (pool->is_released() && pool->empty()))
+    return std::optional<bool>();
+  return std::optional(pool->is_paused());
+}
+
+absl::Status Heap::SetPausable(PoolId id, bool pausable) {
+  const ScopedLock lock(lock_);
+  BLOCKYARD_ASSIGN_OR_RETURN(Pool * pool, parts_.pools.Find(id));
+  pool->set_pausable(pausable);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<Range>> Heap::BackupOf(const Block* block,
+                                                  Range range) {
+  std::vector<Range> pieces;
+  BLOCKYARD_RETURN_IF_ERROR(Repage([&](Repager& repager) {
+    repager.WaitForThaw();
+    return IsLiveAround(*block, range.begin)
+               ? repager.FindBackup(*block, range, pieces)
+               : NotLiveError(range.begin);
+  }));
+  return pieces;
+}
+
 absl::Status Heap::Unspill() {
   std::vector<PoolId> pools;
   BLOCKYARD_RETURN_IF_ERROR(

@@ -141,6 +141,10 @@ class Heap {
   // See Repager. If a resume lacks memory, it says how much the pool needs.
   absl::Status PausePool(PoolId id, bool discard);
   absl::Status ResumePool(PoolId id, size_t& needed_bytes);
+  absl::Status CheckMayPause(PoolId id);
+  absl::StatusOr<std::optional<bool>> IsPaused(PoolId id);
+  absl::Status SetPausable(PoolId id, bool pausable);
+  absl::StatusOr<std::vector<Range>> BackupOf(const Block* block, Range range);
   absl::Status Unspill();
   // Gives back the backups of the pools that are awake.
   absl::Status DropIdleBackups();

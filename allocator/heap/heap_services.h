@@ -1,6 +1,9 @@
 #ifndef BLOCKYARD_ALLOCATOR_HEAP_HEAP_SERVICES_H_
 #define BLOCKYARD_ALLOCATOR_HEAP_HEAP_SERVICES_H_
 
+#include <atomic>
+#include <cstddef>
+
 #include "allocator/blocks/address_map.h"
 #include "allocator/observers.h"
 #include "driver/driver.h"
@@ -19,6 +22,7 @@ struct HeapServices {
   CaptureWatch captures;
   LaunchHazard launch_hazard;
   AddressMap addresses;
+  std::atomic<size_t> margin_bytes = 0;  // See Allocator::SetMargin.
 };
 
 }  // namespace blockyard::internal

@@ -66,8 +66,9 @@ Miss::Miss(HeapParts& parts, HeapServices& services,
                .stream = stream,
                .options = parts.options,
                .fit = {.bytes = bytes},
-               .library_reserve =
-                   pool_.may_spill() ? parts.memory.LibraryReserve() : 0},
+               .library_reserve = std::max(
+                   services.margin_bytes.load(),
+                   pool_.may_spill() ? parts.memory.LibraryReserve() : 0)},
       borrower_(parts.memory, parts.fences, parts.horizons, parts.pending,
                 services.launch_hazard) {}
 
@@ -352,7 +353,8 @@ Miss::Result Miss::SpillToHost() {
 
 // Spilling must never fail a request that would have been served without it.
 Miss::Result Miss::UseLibraryReserve() {
-  if (!may_spill_ || std::exchange(request_.library_reserve, 0) == 0)
+  const size_t margin = services_.margin_bytes;
+  if (!may_spill_ || std::exchange(request_.library_reserve, margin) <= margin)
     return Answer();
   BeginRound();
   return Answer::StartOver();

@@ -8,8 +8,11 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "allocator/blocks/block.h"
 #include "allocator/heap/nap.h"
 #include "allocator/heap/report.h"
+#include "allocator/memory/backup.h"
+#include "allocator/memory/growth_policy.h"
 #include "allocator/memory/page_set.h"
 #include "allocator/memory/paged_memory.h"
 #include "allocator/memory/pause_pages.h"
@@ -18,6 +21,7 @@
 #include "allocator/pools/pool.h"
 #include "allocator/reuse/device_wait.h"
 #include "base/ids.h"
+#include "base/range.h"
 #include "base/status_macros.h"
 #include "stream/capture_watch.h"
 
@@ -32,11 +36,18 @@ absl::Status Repager::CheckMayPause(PoolId id) const {
         "their addresses");
   }
   if (pool == nullptr || pool->is_paused()) return absl::OkStatus();
-  if (pool->was_locked()) {
+  if (!pool->is_pausable()) {
     return absl::FailedPreconditionError(
         "it is locked, as for memory that a network card has registered");
   }
   return CheckNoCapture();
+}
+
+absl::Status Repager::CheckUnshared(PoolId id) {
+  return WhileFrozen(id, [&](Pool& pool, PageSet& pages) {
+    if (pool.is_paused()) return absl::OkStatus();
+    return perform_(*CheckPagesUnshared(parts_.memory, pages)).status();
+  });
 }
 
 absl::Status Repager::Pause(PoolId id, bool discard) {
@@ -67,6 +78,8 @@ absl::Status Repager::Resume(PoolId id, size_t& needed_bytes) {
       return absl::FailedPreconditionError(
           "the driver has not yet taken its old pages back");
     }
+    if (parts_.options.page_size == 0)
+      pages.JoinPaused(ResumedPageBytes(needed_bytes));
     BLOCKYARD_ASSIGN_OR_RETURN(
         const std::unique_ptr<UnlockedAction> action,
         ResumePages(parts_.memory, services_.captures, pages, record));
@@ -106,6 +119,30 @@ absl::Status Repager::FindSpilled(std::vector<PoolId>& pools) const {
     if (SpilledBytesInUse(pool) > 0) pools.push_back(pool.id());
   });
   return pools.empty() ? absl::OkStatus() : CheckNoCapture();
+}
+
+absl::Status Repager::FindBackup(const Block& block, Range range,
+                                 std::vector<Range>& pieces) const {
+  if (range.bytes > block.end() - range.begin) {
+    return absl::InvalidArgumentError(
+        "the range runs past the end of its block");
+  }
+  const PauseRecord& record = parts_.pools.Of(*block.lane).pause_record();
+  if (block.id > record.last_block_id) return absl::OkStatus();
+  // The backup is kept by home address, and a stitched block has several.
+  const bool is_stitched = block.view != nullptr;
+  Address at = block.address;
+  for (const Block* part = is_stitched ? block.next_part : &block;
+       part != nullptr; part = is_stitched ? part->next_part : nullptr) {
+    const Range wanted = Intersection(range, {at, part->bytes});
+    if (wanted.bytes > 0) {
+      const Range home = {part->address + (wanted.begin - at), wanted.bytes};
+      for (const Backup::Copy& copy : record.backup.CopiesOf({home}))
+        AppendJoined({copy.host, copy.device.bytes}, pieces);
+    }
+    at += part->bytes;
+  }
+  return absl::OkStatus();
 }
 
 void Repager::WaitForThaw() {

@@ -14,6 +14,7 @@
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/pools/pool.h"
 #include "base/ids.h"
+#include "base/range.h"
 
 namespace blockyard::internal {
 
@@ -35,6 +36,8 @@ class Repager {
 
   // Says why the pool could not pause now, as far as that is known beforehand.
   absl::Status CheckMayPause(PoolId id) const;
+  // Fails if another process has some of the pool's memory open.
+  absl::Status CheckUnshared(PoolId id);
   absl::Status Pause(PoolId id, bool discard);
   // Requires that the release queue has just been flushed. Sets `needed_bytes`.
   absl::Status Resume(PoolId id, size_t& needed_bytes);
@@ -47,14 +50,18 @@ class Repager {
   // The pools that have blocks in use on the host.
   absl::Status FindSpilled(std::vector<PoolId>& pools) const;
 
+  // Returns once no pool is frozen.
+  void WaitForThaw();
+  // See Allocator::BackupOf. Requires that `block` is live, and not frozen.
+  absl::Status FindBackup(const Block& block, Range range,
+                          std::vector<Range>& pieces) const;
+
  private:
   absl::Status CheckNoCapture() const;
   // Runs `change` on the frozen pool, unless the pool has gone.
   absl::Status WhileFrozen(
       PoolId id, absl::FunctionRef<absl::Status(Pool&, PageSet&)> change);
   absl::Status WaitForWork();
-  // Returns once no pool is frozen.
-  void WaitForThaw();
   void Rest();
 
   HeapParts& parts_;

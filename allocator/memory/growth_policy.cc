@@ -47,6 +47,12 @@ PageGrowth LargePagesFor(size_t bytes, const ArenaState& arena) {
           .aside = aside};
 }
 
+// What is live at a pause tends to stay, and every later pause and resume pays
+// for each page. If it does go, a hole still wastes under 2% of the pool.
+size_t ResumedPageBytes(size_t pool_bytes) {
+  return std::min(pool_bytes / 128, 4 * kMostPageBytes);
+}
+
 std::vector<size_t> CutIntoPages(size_t bytes, PageGrowth growth) {
   const size_t leeway = growth.may_enlarge_last ? growth.page_bytes / 2 : 0;
   std::vector<size_t> pages;

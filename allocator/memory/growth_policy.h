@@ -35,6 +35,8 @@ struct ArenaState {
 
 // Pages for a block of `bytes` in a large arena.
 PageGrowth LargePagesFor(size_t bytes, const ArenaState& arena);
+// The largest page that a pool of `pool_bytes` gets when it resumes.
+size_t ResumedPageBytes(size_t pool_bytes);
 // The sizes of the pages that add `bytes`.
 std::vector<size_t> CutIntoPages(size_t bytes, PageGrowth growth);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cassert>
+#include <cstddef>
+#include <utility>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -63,6 +65,42 @@ bool PageSet::IsInUse(const Entry& entry) const {
   const auto next =
       std::ranges::upper_bound(in_use_, page.begin, {}, &Range::end);
   return next != in_use_.end() && next->begin < page.end();
+}
+
+void PageSet::JoinPaused(size_t most_bytes) {
+  std::vector<Entry> joined;
+  joined.reserve(entries_.size());
+  bool is_open = false;  // Whether the last of them may grow.
+  for (Entry& entry : entries_) {
+    assert(entry.page.is_paused);
+    const Range range = entry.page.range;
+    const bool may_join = MayJoin(entry);
+    // The driver may have put two regions side by side.
+    bool starts_region = false;
+    entry.table->ForEachRegion([&](const Span& region) {
+      starts_region = starts_region || region.range.begin == range.begin;
+    });
+    if (is_open && may_join && !starts_region &&
+        joined.back().page.range.end() == range.begin &&
+        joined.back().page.range.bytes + range.bytes <= most_bytes) {
+      joined.back().page.range.bytes += range.bytes;
+      entry.table->Replace(joined.back().page);
+    } else {
+      joined.push_back(std::move(entry));
+      is_open = may_join;
+    }
+  }
+  entries_ = std::move(joined);
+}
+
+// Small blocks come and go too often to be given large pages.
+bool PageSet::MayJoin(const Entry& entry) const {
+  const Range page = entry.page.range;
+  const auto next =
+      std::ranges::upper_bound(in_use_, page.begin, {}, &Range::end);
+  return entry.table->kind() == kLarge && !entry.page.on_host &&
+         entry.aliases.empty() && next != in_use_.end() &&
+         Intersection(*next, page) == page;
 }
 
 }  // namespace blockyard::internal

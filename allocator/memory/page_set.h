@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_ALLOCATOR_MEMORY_PAGE_SET_H_
 #define BLOCKYARD_ALLOCATOR_MEMORY_PAGE_SET_H_
 
+#include <cstddef>
 #include <vector>
 
 #include "absl/types/span.h"
@@ -37,7 +38,13 @@ class PageSet {
   const std::vector<Range>& in_use() const { return in_use_; }
   bool IsInUse(const Entry& entry) const;
 
+  // Makes one page, of at most `most_bytes`, of neighbours that are wholly in
+  // use and in no view. Requires that all are paused.
+  void JoinPaused(size_t most_bytes);
+
  private:
+  bool MayJoin(const Entry& entry) const;
+
   std::vector<Entry> entries_;
   std::vector<Range> in_use_;
 };

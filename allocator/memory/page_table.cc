@@ -107,10 +107,13 @@ void PageTable::Replace(const MappedPage& page) noexcept {
       **std::ranges::find_if(regions_, [&page](const auto& candidate) {
         return candidate->range.Contains(page.range.begin);
       });
-  const MappedPage& old =
-      region.pages[(page.range.begin - region.range.begin) >> granule_shift_];
-  assert(old.range == page.range);
-  CountOut(old);
+  for (Address at = page.range.begin; at < page.range.end();) {
+    const MappedPage& old =
+        region.pages[(at - region.range.begin) >> granule_shift_];
+    assert(old.range.begin == at && old.range.end() <= page.range.end());
+    CountOut(old);
+    at = old.range.end();
+  }
   Enter(region, page);
 }
 

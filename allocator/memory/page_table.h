@@ -70,8 +70,8 @@ class PageTable {
   // ready for a lane. Changes nothing if it fails.
   absl::Status Fill(Block* block, const Scrap& made);
 
-  // Puts `page` in the place of the one with the same range. The caller makes
-  // scrap of that one.
+  // Puts `page` in the place of those that tile its range. The caller makes
+  // scrap of them.
   void Replace(const MappedPage& page) noexcept;
 
   void ForEachPage(absl::FunctionRef<void(const MappedPage&)> visit) const;

@@ -51,20 +51,32 @@ void Track(Scrap& scrap, PauseRecord& record) {
   scrap.on_gone = [token = std::move(token)] {};
 }
 
-absl::Status Transfer(CountedDriver driver, CaptureWatch& captures, int device,
-                      absl::Span<const Backup::Copy> copies, CopyKind kind) {
-  if (copies.empty()) return absl::OkStatus();
-  return CopyAndWait(driver, captures, device, [&](StreamRef stream) {
-    absl::Status status;
-    for (const auto& [range, host] : copies) {
-      status = kind == CopyKind::kDeviceToHost
-                   ? driver->Copy(host, range.begin, range.bytes, kind, stream)
-                   : driver->Copy(range.begin, host, range.bytes, kind, stream);
-      if (!status.ok()) break;
-    }
-    return status;
-  });
+absl::Status CheckUnshared(CountedDriver driver, int device, PageSet& pages) {
+  for (const PageSet::Entry& entry : pages.entries()) {
+    if (!driver.uncounted().IsPageOpenElsewhere(device, entry.page.handle))
+      continue;
+    return absl::FailedPreconditionError(
+        "another process has some of its memory open");
+  }
+  return absl::OkStatus();
 }
+
+class Checking final : public UnlockedAction {
+ public:
+  Checking(int device, PageSet& pages) : device_(device), pages_(pages) {}
+
+  absl::Status Run(CountedDriver driver) override {
+    return CheckUnshared(driver, device_, pages_);
+  }
+  absl::StatusOr<Block*> Commit(absl::Status result) override {
+    BLOCKYARD_RETURN_IF_ERROR(result);
+    return nullptr;
+  }
+
+ private:
+  const int device_;
+  PageSet& pages_;
+};
 
 class Pausing final : public UnlockedAction {
  public:
@@ -79,13 +91,7 @@ class Pausing final : public UnlockedAction {
   ~Pausing() override { context_.releases.Add(added_); }
 
   absl::Status Run(CountedDriver driver) override {
-    for (const PageSet::Entry& entry : pages_.entries()) {
-      if (!driver.uncounted().IsPageOpenElsewhere(context_.device,
-                                                  entry.page.handle))
-        continue;
-      return absl::FailedPreconditionError(
-          "another process has some of its memory open");
-    }
+    BLOCKYARD_RETURN_IF_ERROR(CheckUnshared(driver, context_.device, pages_));
     if (const size_t lacking = Excess(BytesOf(kept_), BytesOf(chunks_));
         lacking > 0) {
       BLOCKYARD_RETURN_IF_ERROR(Backup::ObtainChunk(
@@ -93,8 +99,14 @@ class Pausing final : public UnlockedAction {
       chunks_.push_back(added_.back().segment);
     }
     copies_ = Backup::LayOut(kept_, chunks_);
-    return Transfer(driver, captures_, context_.device, copies_,
-                    CopyKind::kDeviceToHost);
+    if (copies_.empty()) return absl::OkStatus();
+    return CopyAndWait(driver, captures_, context_.device, [&](StreamRef on) {
+      for (const auto& [range, host] : copies_) {
+        BLOCKYARD_RETURN_IF_ERROR(driver->Copy(host, range.begin, range.bytes,
+                                               CopyKind::kDeviceToHost, on));
+      }
+      return absl::OkStatus();
+    });
   }
 
   absl::StatusOr<Block*> Commit(absl::Status result) override {
@@ -120,6 +132,7 @@ class Pausing final : public UnlockedAction {
                      .is_paused = true});
     }
     record_.backup.Keep(added_, std::move(copies_));
+    record_.last_block_id = context_.blocks.last_id();
     return nullptr;
   }
 
@@ -157,22 +170,19 @@ class Resuming final : public UnlockedAction {
   ~Resuming() override { context_.releases.Add(undo_); }
 
   absl::Status Run(CountedDriver driver) override {
-    const int device = context_.device;
-    for (size_t i = 0; i < mappings_.size(); ++i) {
-      const MappedPage& page = pages_.entries()[i].page;
-      BLOCKYARD_ASSIGN_OR_RETURN(
-          const PageHandle handle,
-          page.on_host ? driver->CreateHostPage(device, page.range.bytes)
-                       : driver->CreatePage(device, page.range.bytes));
-      made().pages.push_back(handle);
-      for (const Range range : mappings_[i]) {
-        BLOCKYARD_RETURN_IF_ERROR(driver->MapPage(device, range, handle));
-        made().mappings.push_back(range);
-        BLOCKYARD_RETURN_IF_ERROR(access_.Grant(driver, range));
+    const auto refill = [&](StreamRef stream) -> absl::Status {
+      absl::Span<const Backup::Copy> left = copies_;
+      // Each page's copy runs while the next page is mapped.
+      for (size_t i = 0; i < mappings_.size(); ++i) {
+        BLOCKYARD_RETURN_IF_ERROR(MapPage(driver, i));
+        BLOCKYARD_RETURN_IF_ERROR(
+            QueueCopies(driver, pages_.entries()[i].page.range, stream, left));
       }
-    }
-    return Transfer(driver, captures_, device, copies_,
-                    CopyKind::kHostToDevice);
+      return absl::OkStatus();
+    };
+    return copies_.empty()
+               ? refill({})
+               : CopyAndWait(driver, captures_, context_.device, refill);
   }
 
   absl::StatusOr<Block*> Commit(absl::Status result) override {
@@ -190,6 +200,38 @@ class Resuming final : public UnlockedAction {
  private:
   Scrap& made() { return undo_.front(); }
 
+  absl::Status MapPage(CountedDriver driver, size_t index) {
+    const int device = context_.device;
+    const MappedPage& page = pages_.entries()[index].page;
+    BLOCKYARD_ASSIGN_OR_RETURN(
+        const PageHandle handle,
+        page.on_host ? driver->CreateHostPage(device, page.range.bytes)
+                     : driver->CreatePage(device, page.range.bytes));
+    made().pages.push_back(handle);
+    for (const Range range : mappings_[index]) {
+      BLOCKYARD_RETURN_IF_ERROR(driver->MapPage(device, range, handle));
+      made().mappings.push_back(range);
+      BLOCKYARD_RETURN_IF_ERROR(access_.Grant(driver, range));
+    }
+    return absl::OkStatus();
+  }
+
+  // Queues what `left` has for `page`, and drops the copies that end there.
+  static absl::Status QueueCopies(CountedDriver driver, Range page,
+                                  StreamRef stream,
+                                  absl::Span<const Backup::Copy>& left) {
+    while (!left.empty() && left.front().device.begin < page.end()) {
+      const auto& [range, host] = left.front();
+      const Range part = Intersection(range, page);
+      BLOCKYARD_RETURN_IF_ERROR(
+          driver->Copy(part.begin, host + (part.begin - range.begin),
+                       part.bytes, CopyKind::kHostToDevice, stream));
+      if (range.end() > page.end()) break;
+      left.remove_prefix(1);
+    }
+    return absl::OkStatus();
+  }
+
   MemoryContext& context_;
   CaptureWatch& captures_;
   PageSet& pages_;
@@ -203,6 +245,11 @@ class Resuming final : public UnlockedAction {
 };
 
 }  // namespace
+
+std::unique_ptr<UnlockedAction> CheckPagesUnshared(MemoryContext& context,
+                                                   PageSet& pages) {
+  return std::make_unique<Checking>(context.device, pages);
+}
 
 std::unique_ptr<UnlockedAction> PausePages(MemoryContext& context,
                                            CaptureWatch& captures,

@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_ALLOCATOR_MEMORY_PAUSE_PAGES_H_
 #define BLOCKYARD_ALLOCATOR_MEMORY_PAUSE_PAGES_H_
 
+#include <cstdint>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -21,10 +22,14 @@ struct PauseRecord {
   explicit PauseRecord(MemoryContext& context) : backup(context) {}
 
   Backup backup;
+  uint64_t last_block_id = 0;  // No later block is in the backup.
   // Expires once the driver has unmapped every old page.
   std::weak_ptr<void> leaving;
 };
 
+// Changes nothing, and fails if another process has one of the pages open.
+std::unique_ptr<UnlockedAction> CheckPagesUnshared(MemoryContext& context,
+                                                   PageSet& pages);
 // With `discard`, it keeps no contents. The pages become scrap.
 std::unique_ptr<UnlockedAction> PausePages(MemoryContext& context,
                                            CaptureWatch& captures,

@@ -101,6 +101,8 @@ class Pool {
   void set_frozen(bool frozen) { is_frozen_ = frozen; }
   bool is_paused() const { return is_paused_; }
   void set_paused(bool paused) { is_paused_ = paused; }
+  bool is_pausable() const { return is_pausable_; }
+  void set_pausable(bool pausable) { is_pausable_ = pausable; }
   PauseRecord& pause_record() { return pause_record_; }
   // Makes scrap of a backup that holds nothing now.
   void DropIdleBackup() {
@@ -128,6 +130,7 @@ class Pool {
   State state_;
   bool is_frozen_ = false;
   bool is_paused_ = false;
+  bool is_pausable_ = !was_locked_;
   Tick released_at_ = 0;
 };
 

@@ -17,6 +17,7 @@
 #include "api/torch/ipc.h"
 #include "api/torch/pool_table.h"
 #include "api/torch/settings.h"
+#include "api/torch/tags.h"
 
 namespace blockyard::shim {
 namespace {
@@ -131,14 +132,24 @@ bool RunFreeMemoryCallbacks() {
                " is free. blockyard: ", explanation));
 }
 
+blockyard_pool TargetOf(const Request& request, Pool* pool) {
+  if (pool != nullptr) return pool->Part(request.tag);
+  return C10_LIKELY(request.tag == 0) ? Settings::default_pool()
+                                      : Tags::PoolOf(request.tag, request.device);
+}
+
 int TryToAllocate(void** ptr, const Request& request, Pool* pool) {
   return blockyard_allocator_malloc(
       nullptr, ptr, request.bytes, request.device, request.stream,
-      pool != nullptr ? pool->Part() : Settings::default_pool());
+      TargetOf(request, pool));
 }
 
 C10_NOINLINE void* Recover(int code, const Request& request, Pool* pool) {
-  if (code != BLOCKYARD_ERROR_OUT_OF_MEMORY) Check(code);
+  if (code != BLOCKYARD_ERROR_OUT_OF_MEMORY) {
+    TORCH_CHECK(request.tag == 0, "blockyard: tag '", Tags::NameOf(request.tag),
+                "': ", blockyard_last_error());
+    Check(code);
+  }
   const std::string explanation = blockyard_last_error();
   void* ptr = nullptr;
   const auto succeeds_in = [&](Pool* candidate) {
@@ -160,7 +171,7 @@ C10_NOINLINE void* HitOrCollect(Pool* pool, const Request& request) {
   if (pool == nullptr) {
     if (void* const ptr = blockyard_internal_malloc_cached(
             request.bytes, request.device, request.stream,
-            Settings::default_pool())) {
+            TargetOf(request, nullptr))) {
       return ptr;
     }
   }

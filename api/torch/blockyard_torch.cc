@@ -20,4 +20,5 @@
 #include "api/torch/segments.cc"
 #include "api/torch/settings.cc"
 #include "api/torch/stats.cc"
+#include "api/torch/tags.cc"
 // NOLINTEND(bugprone-suspicious-include)

@@ -25,6 +25,7 @@ struct Request {
   size_t bytes = 0;
   c10::DeviceIndex device = 0;
   cudaStream_t stream = nullptr;
+  int tag = 0;  // See Tags.
 };
 
 // The one T, which is never destroyed, as tensors outlive static objects.

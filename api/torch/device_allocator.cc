@@ -26,6 +26,7 @@
 #include "api/torch/settings.h"
 #include "api/torch/stats.h"
 #include "api/torch/support.h"
+#include "api/torch/tags.h"
 
 namespace blockyard::shim {
 namespace {
@@ -58,7 +59,7 @@ class DeviceAllocator final : public release::DeviceAllocator {
   // Blocks.
   [[gnu::flatten]] c10::DataPtr allocate(size_t bytes) override {
     if (C10_UNLIKELY(!isEnabled())) return Replaced().allocate(bytes);
-    const Request request = OnCurrentStream(bytes);
+    const Request request = OnCurrentStream(bytes, __builtin_return_address(0));
     return Own(AllocateBlock(request), request.device);
   }
   c10::DeleterFnPtr raw_deleter() const override {
@@ -195,7 +196,7 @@ class DeviceAllocator final : public release::DeviceAllocator {
     const std::shared_ptr<Pool> pool = The<PoolTable>().Route(request);
     TORCH_CHECK(pool != nullptr,
                 "blockyard: only a private pool can allocate at an address");
-    ClaimBlock(ptr, request, pool->Part(),
+    ClaimBlock(ptr, request, pool->Part(request.tag),
                The<History>().TakeStack(caching::RecordContext::STATE));
     return Own(ptr, request.device);
   }
@@ -295,7 +296,7 @@ class DeviceAllocator final : public release::DeviceAllocator {
   }
 
  private:
-  Request OnCurrentStream(size_t bytes) const {
+  Request OnCurrentStream(size_t bytes, const void* caller = nullptr) const {
     Device device = 0;
     // To ask CUDA, and to check its answer, each cost a good part of a hit.
     if (device_count_.load(std::memory_order_relaxed) != 1) {
@@ -304,7 +305,8 @@ class DeviceAllocator final : public release::DeviceAllocator {
     }
     return {.bytes = bytes,
             .device = device,
-            .stream = Introduce(c10::cuda::getCurrentCUDAStream(device))};
+            .stream = Introduce(c10::cuda::getCurrentCUDAStream(device)),
+ .tag = C10_UNLIKELY(Tags::is_in_use()) ? Tags::For(caller) : 0};
   }
 
   C10_NOINLINE CUDAAllocator& Replaced() {

@@ -11,6 +11,7 @@
 #include "api/torch/host_allocator.h"
 #include "api/torch/pool_table.h"
 #include "api/torch/settings.h"
+#include "api/torch/tags.h"
 
 namespace blockyard {
 
@@ -75,6 +76,11 @@ C10_EXPORT const char* blockyard_internal_torch_uses_pages(bool* pages) {
 
 C10_EXPORT const char* blockyard_internal_torch_prefer_segments(bool* changed) {
   return ErrorOf([&] { *changed = The<Settings>().PreferSegments(); });
+}
+
+C10_EXPORT const char* blockyard_internal_torch_use_tags() {
+  Tags::StartUsing();
+  return nullptr;
 }
 
 }  // extern "C"

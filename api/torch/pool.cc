@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "api/pausing/pausing.h"
 #include "api/torch/settings.h"
 
 namespace blockyard::shim {
@@ -77,7 +78,7 @@ Pool::Pool(c10::DeviceIndex device, Source source,
 
 Pool::~Pool() {
   // This fails only in a forked child, where there is nothing to release.
-  for (const auto& [backing, part] : parts_)
+  for (const auto& [key, part] : parts_)
     blockyard_pool_release(nullptr, device_, part);
 }
 
@@ -86,10 +87,21 @@ bool Pool::is_unused() {
   return parts_.empty();
 }
 
+void Pool::PreferSegments() {
+  const std::lock_guard lock(mutex_);
+  prefers_segments_ = true;
+}
+
 bool Pool::KeepToSegments() {
   const std::lock_guard lock(mutex_);
-  return !std::exchange(needs_segments_, true) &&
-         parts_.contains(BLOCKYARD_BACKING_PAGES);
+  if (std::exchange(needs_segments_, true)) return false;
+  bool has_pages = false;
+  for (const auto& [key, part] : parts_) {
+    if (key.first != BLOCKYARD_BACKING_PAGES) continue;
+    has_pages = true;
+    Check(blockyard_internal_set_pausable(device_, part, false));
+  }
+  return has_pages;
 }
 
 void Pool::StopSplitting() {
@@ -100,12 +112,13 @@ void Pool::StopSplitting() {
   needs_segments_ = true;
 }
 
-blockyard_pool Pool::Part() {
+blockyard_pool Pool::Part(int tag) {
   const std::lock_guard lock(mutex_);
-  const int backing = needs_segments_ || !Settings::uses_pages()
-                          ? BLOCKYARD_BACKING_SEGMENTS
-                          : BLOCKYARD_BACKING_PAGES;
-  if (const auto found = parts_.find(backing); found != parts_.end())
+  if (needs_segments_) tag = 0;
+  const bool wants_pages = !needs_segments_ && !prefers_segments_ && Settings::uses_pages();
+  const int backing = tag != 0 || wants_pages ? BLOCKYARD_BACKING_PAGES
+                                              : BLOCKYARD_BACKING_SEGMENTS;
+  if (const auto found = parts_.find({backing, tag}); found != parts_.end())
     return found->second;
 
   blockyard_pool_options options = {.struct_size = sizeof(options),
@@ -119,8 +132,10 @@ blockyard_pool Pool::Part() {
   }
   blockyard_pool part = 0;
   Check(blockyard_pool_create(nullptr, &part, device_, &options));
-  parts_[backing] = part;
+  parts_[{backing, tag}] = part;
   on_create_(part);
+  Check(blockyard_internal_set_pausable(device_, part, true));
+  if (tag != 0) Check(blockyard_internal_add_to_tag(tag, device_, part));
   return part;
 }
 

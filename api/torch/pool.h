@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 
 #include "api/torch/core.h"
 
@@ -14,7 +15,7 @@ namespace blockyard::shim {
 
 // One of PyTorch's private pools: a graph's, or a MemPool. Its memory stays in
 // place until it is destroyed. Its parts are pools of blockyard's, one for each
-// backing that it has needed. Thread-safe.
+// backing and tag that it has needed. Thread-safe.
 class Pool {
  public:
   // Segments come from `source`, if there is one. `on_create` hears of each new
@@ -27,14 +28,16 @@ class Pool {
 
   // Whether it has yet to be asked for memory.
   bool is_unused();
-  // From now on its blocks lie in segments, whatever other tensors use. Returns
-  // whether this is a change for a pool that already has pages.
+  // From now on its blocks lie in segments, unless they have a tag.
+  void PreferSegments();
+  // From now on all its blocks do, and have no tag. Those on pages can no longer
+  // pause. Returns whether this is a change for a pool that has such pages.
   bool KeepToSegments();
   // Gives each block a segment of its own. Requires is_unused().
   void StopSplitting();
 
-  // The part that serves requests now.
-  blockyard_pool Part();
+  // The part that serves requests with `tag` now.
+  blockyard_pool Part(int tag);
 
   // For a segment from any pool's source: how many such came before it.
   static std::optional<int32_t> SourceOrder(const void* segment);
@@ -46,8 +49,9 @@ class Pool {
 
   std::mutex mutex_;
   bool needs_segments_;
+  bool prefers_segments_ = false;
   bool splits_ = true;
-  std::map<int, blockyard_pool> parts_;  // By backing.
+  std::map<std::pair<int, int>, blockyard_pool> parts_;  // By backing and tag.
 };
 
 }  // namespace blockyard::shim

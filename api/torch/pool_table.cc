@@ -11,6 +11,8 @@
 #include <utility>
 #include <vector>
 
+#include "api/pausing/pausing.h"
+
 namespace blockyard::shim {
 namespace {
 
@@ -69,7 +71,7 @@ void PoolTable::BeginRoute(c10::DeviceIndex device, PoolName name,
   bool (*const may_register)() = may_register_;
   if (entry.is_mem_pool && entry.pool->is_unused() && may_register != nullptr &&
       may_register())
-    entry.pool->KeepToSegments();
+    entry.pool->PreferSegments();
   if (is_capture) Check(blockyard_capture_begin(nullptr, device));
 
   lock.lock();
@@ -216,11 +218,14 @@ void PoolTable::ForgetEmptyParts() {
   const std::lock_guard lock(names_mutex_);
   std::erase_if(released_, [this](const Part& part) {
     uint64_t bytes = 0;
-    // This fails only in a forked child, which has no memory.
+    // These fail only in a forked child, which has no memory.
     blockyard_pool_stat(nullptr, part.first, part.second,
                         "reserved_bytes.all.current", &bytes);
-    if (bytes == 0) names_.erase(part);
-    return bytes == 0;
+    bool is_paused = false;
+    blockyard_internal_is_paused(part.first, part.second, &is_paused);
+    if (bytes > 0 || is_paused) return false;
+    names_.erase(part);
+    return true;
   });
 }
 

@@ -28,6 +28,7 @@ from blockyard._memory import (
 from blockyard._native import HOST
 from blockyard._oom import set_oom_callback
 from blockyard._options import configure, get_option, set_limit
+from blockyard._pausing import pause, resume
 from blockyard._stream import Stream
 
 __version__ = "0.1.0"
@@ -48,8 +49,10 @@ __all__ = [
     "empty_cache",
     "get_option",
     "memory_info",
+    "pause",
     "reset_peaks",
     "reset_totals",
+    "resume",
     "scope",
     "set_limit",
     "set_oom_callback",

@@ -46,6 +46,8 @@ PARAMETERS: dict[str, tuple[Any, ...]] = {
     "memcpy_async": (c_void_p, c_void_p, c_size_t, c_int, c_void_p),
     "memory_info": (c_int, POINTER(c_size_t), POINTER(c_size_t)),
     "pool_empty_cache": (c_int, c_uint64),
+    "pool_pause": (c_int, c_uint64, c_uint),
+    "pool_resume": (c_int, c_uint64),
     "pool_stat": (c_int, c_uint64, c_char_p, POINTER(c_uint64)),
     "pool_visit_stats": (c_int, c_uint64, StatVisitor, c_void_p),
     "reset_peaks": (c_int,),

@@ -1,17 +1,20 @@
 """Has PyTorch take its device and pinned memory from blockyard. See docs/pytorch.md."""
 
+import contextlib
 import multiprocessing
 import os
 import threading
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from blockyard import _libraries
-from blockyard._errors import Error, MissingLibraryError
-from blockyard.torch import _build, _hook, _programs, _sharing, _shim
+from blockyard import _libraries, _tags
+from blockyard._errors import Error, InvalidArgumentError, MissingLibraryError
+from blockyard.torch import _build, _hook, _memory_saver, _programs, _sharing, _shim
+from blockyard.torch._regions import Regions
 
-__all__ = ["describe", "install", "prebuild"]
+__all__ = ["describe", "install", "prebuild", "region"]
 
 _STRICT = "BLOCKYARD_TORCH_STRICT"
 
@@ -21,6 +24,7 @@ _BackEnd = Literal["shim", "hook"]
 
 _lock = threading.RLock()
 _installed: list[_BackEnd] = []
+_regions: list[Regions] = []  # One, once the full back end is installed.
 
 
 def install(*, strict: bool | None = None) -> None:
@@ -48,6 +52,25 @@ def _install(strict: bool, may_hook: bool) -> None:
         _installed.append(_start(torch, strict, may_hook))
     # A spawned child unpickles this before its arguments, which may be CUDA tensors.
     multiprocessing.current_process()._config["blockyard"] = _Inherited(strict)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def region(tag: str) -> Iterator[None]:
+    """Gives `tag` to the tensors that this thread makes, for blockyard.pause(tag).
+
+    That includes those of graph captures and backward passes. Regions nest; the innermost counts.
+    """
+    if not isinstance(tag, str) or not tag:
+        raise InvalidArgumentError(f"a tag is a string that is not empty, unlike {tag!r}")
+    if not _regions:
+        raise Error(
+            f"tag {tag!r} needs blockyard's full back end for PyTorch: call install(strict=True) "
+            "before the first use of CUDA, or start the program with `blockyard run`"
+        )
+    _regions[0].start(tag)
+    # A backward pass would otherwise run on threads of its own, which have no tag.
+    with _tags.using(_tags.Tag(tag)), _regions[0].torch.autograd.set_multithreading_enabled(False):
+        yield
 
 
 def prebuild(directory: str | os.PathLike[str] | None = None) -> Path:
@@ -111,6 +134,8 @@ def _start(torch: Any, strict: bool, may_hook: bool) -> _BackEnd:
     shim.install(torch)
     _sharing.install(torch)
     _programs.watch(torch, shim)
+    _regions.append(Regions(torch, shim))
+    _memory_saver.watch(_regions[0])
     return "shim"
 
 

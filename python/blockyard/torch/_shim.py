@@ -48,6 +48,9 @@ class Shim:
     def uses_pages(self) -> bool:
         return self._ask("uses_pages")
 
+    def use_tags(self) -> None:
+        self._call("use_tags")
+
     def _set_settings(self, text: str) -> None:
         self._call("set_settings", _native.encode(text))
 
