@@ -58,10 +58,10 @@ def test_a_tag_pauses_on_every_device_and_leaves_other_memory_awake():
 def test_no_tag_means_all_device_memory():
     blocks = [Block(32 * MIB), Block(100, device=1), tagged("weights", 32 * MIB)]
     Block(32 * MIB, pool=_native.POOL_LEGACY).free()
-    pinned = blockyard.Buffer(MIB, device=blockyard.HOST)
+    _native.call("host_malloc", ctypes.c_void_p(), MIB)
     blockyard.pause()
     assert reserved() == 0
-    assert blockyard.stat("allocated_bytes.all.current", blockyard.HOST) == pinned.nbytes
+    assert blockyard.stat("allocated_bytes.all.current", blockyard.HOST) == MIB
     blockyard.resume()
     assert all(block.is_whole() for block in blocks)
 

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -141,6 +142,32 @@ TEST_P(Pausing, DiscardingTakesNoHostMemory) {
   ASSERT_OK(Resume(kDefaultPool));
   Stamp(block, {}, 1);
   Verify(block, {}, 1);
+}
+
+TEST_P(Pausing, ALargePoolResumesOnFewerPagesAndGivesThemAllBack) {
+  const PoolId pool = NewPool();
+  // There are enough for a second region.
+  std::vector<Range> blocks(240);
+  for (Range& block : blocks) block = Allocate(40 * kMiB, {}, pool);
+  for (size_t i = 0; i < blocks.size(); i += 50) Free(std::exchange(blocks[i], {}));
+  std::erase(blocks, Range());
+  ASSERT_OK(allocator().EmptyPool(0, pool));
+  const size_t reserved = Reserved();
+  const size_t mappings = Stats().mappings;
+  for (int i = 0; i < 2; ++i) {
+    ASSERT_OK(Pause(pool, /*discard=*/true));
+    ASSERT_OK(Resume(pool));
+    EXPECT_OK(allocator().CheckInvariants());
+  }
+  EXPECT_EQ(Reserved(), reserved);
+  EXPECT_LT(Stats().mappings, mappings / 2);
+  for (const Range block : blocks) {
+    const Range tail = {block.end() - kKiB, kKiB};
+    Stamp(tail, {}, 1);
+    Verify(tail, {}, 1);
+    Free(block);
+  }
+  EXPECT_EQ(ReservedAfterEmptying(), 0);
 }
 
 TEST_P(Pausing, TwoPoolsTakeTurnsInTheMemoryOfOne) {

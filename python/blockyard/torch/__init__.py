@@ -24,7 +24,7 @@ _BackEnd = Literal["shim", "hook"]
 
 _lock = threading.RLock()
 _installed: list[_BackEnd] = []
-_regions: list[Regions] = []  # One, once the full back end is installed.
+_tagging: list[Regions] = []  # One, once the full back end is installed.
 
 
 def install(*, strict: bool | None = None) -> None:
@@ -62,14 +62,14 @@ def region(tag: str) -> Iterator[None]:
     """
     if not isinstance(tag, str) or not tag:
         raise InvalidArgumentError(f"a tag is a string that is not empty, unlike {tag!r}")
-    if not _regions:
+    if not _tagging:
         raise Error(
             f"tag {tag!r} needs blockyard's full back end for PyTorch: call install(strict=True) "
             "before the first use of CUDA, or start the program with `blockyard run`"
         )
-    _regions[0].start(tag)
+    _tagging[0].start(tag)
     # A backward pass would otherwise run on threads of its own, which have no tag.
-    with _tags.using(_tags.Tag(tag)), _regions[0].torch.autograd.set_multithreading_enabled(False):
+    with _tags.using(_tags.Tag(tag)), _tagging[0].torch.autograd.set_multithreading_enabled(False):
         yield
 
 
@@ -134,8 +134,8 @@ def _start(torch: Any, strict: bool, may_hook: bool) -> _BackEnd:
     shim.install(torch)
     _sharing.install(torch)
     _programs.watch(torch, shim)
-    _regions.append(Regions(torch, shim))
-    _memory_saver.watch(_regions[0])
+    _tagging.append(Regions(torch, shim))
+    _memory_saver.watch(_tagging[0])
     return "shim"
 
 

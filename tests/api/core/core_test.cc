@@ -230,6 +230,86 @@ TEST(Pool, MayHoldPinnedMemory) {
       Error);
 }
 
+void Fill(const Buffer& buffer, int value) {
+  Check(blockyard_memset(buffer.allocator().get(), buffer.data(), value,
+                         buffer.size()));
+}
+
+bool Holds(const Buffer& buffer, char value) {
+  std::string copy(buffer.size(), 0);
+  Check(blockyard_memcpy(buffer.allocator().get(), copy.data(), buffer.data(),
+                         buffer.size(), BLOCKYARD_COPY_DEVICE_TO_HOST));
+  return copy == std::string(buffer.size(), value);
+}
+
+TEST(Pool, PausesAloneAndKeepsItsContentsUnlessTheyAreDiscarded) {
+  const Allocator allocator = Simulated();
+  const Pool pool(1, allocator);
+  const Buffer inside(32 * kMiB, {.device = 1}, pool);
+  const Buffer outside(kMiB, {.device = 1}, allocator);
+  Fill(inside, 1);
+  pool.Pause();
+  EXPECT_EQ(pool.Stat("reserved_bytes.all.current"), 0);
+  EXPECT_EQ(allocator.Stat(1, "paused_bytes.all.current"), 32 * kMiB);
+  EXPECT_EQ(allocator.Stat(1, "backup_bytes"), 32 * kMiB);
+  EXPECT_THROW(Fill(inside, 2), Error);
+  Fill(outside, 2);
+  pool.Resume();
+  EXPECT_TRUE(Holds(inside, 1));
+
+  pool.Pause(BLOCKYARD_PAUSE_DISCARD);
+  EXPECT_EQ(allocator.Stat(1, "backup_bytes"), 0);
+  pool.Resume();
+  EXPECT_FALSE(Holds(inside, 1));
+}
+
+TEST(Allocator, ResumesItsDefaultPoolOnceThereIsRoom) {
+  const Allocator allocator = Simulated("limit:48MiB");
+  const Buffer sleeper(32 * kMiB, {}, allocator);
+  Fill(sleeper, 1);
+  allocator.Pause(0);
+  Buffer other(32 * kMiB, {}, Pool(0, allocator));
+  EXPECT_THROW(allocator.Resume(0), OutOfMemory);
+  other.Reset();
+  allocator.Resume(0);
+  EXPECT_TRUE(Holds(sleeper, 1));
+}
+
+TEST(Allocator, BringsSpilledBlocksBack) {
+  const Allocator allocator = Simulated("limit:32MiB,spill:64MiB");
+  Buffer first(32 * kMiB, {}, allocator);
+  const Buffer spilled(32 * kMiB, {}, allocator);
+  Fill(spilled, 1);
+  EXPECT_EQ(allocator.Stat(0, "spilled_live_bytes"), 32 * kMiB);
+  first.Reset();
+  allocator.Unspill(0);
+  EXPECT_EQ(allocator.Stat(0, "spilled_live_bytes"), 0);
+  EXPECT_TRUE(Holds(spilled, 1));
+  EXPECT_THAT(blockyard_unspill(allocator.get(), 9),
+              FailsWith(BLOCKYARD_ERROR_INVALID_DEVICE, "9"));
+}
+
+TEST(Pausing, SaysWhatIsWrongInTheCApi) {
+  const Allocator owner = Simulated();
+  blockyard_allocator* const allocator = owner.get();
+  const Buffer buffer(kMiB, {}, owner);
+  EXPECT_THAT(blockyard_pool_pause(allocator, 0, BLOCKYARD_POOL_DEFAULT, 2),
+              FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "unknown bit"));
+  EXPECT_THAT(blockyard_pool_pause(allocator, 0, BLOCKYARD_POOL_LEGACY, 0),
+              FailsWith(BLOCKYARD_ERROR_INVALID_STATE, "segments"));
+  EXPECT_THAT(blockyard_pool_resume(allocator, 0, 99),
+              FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "no pool 99"));
+
+  Check(blockyard_pool_pause(allocator, 0, BLOCKYARD_POOL_DEFAULT, 0));
+  blockyard_block_info block = {.struct_size = sizeof(block)};
+  Check(blockyard_get_block_info(allocator, buffer.data(), &block));
+  EXPECT_TRUE(block.is_paused);
+  void* ptr = nullptr;
+  EXPECT_THAT(blockyard_allocator_malloc(allocator, &ptr, 1, 0, nullptr,
+                                         BLOCKYARD_POOL_DEFAULT),
+              FailsWith(BLOCKYARD_ERROR_INVALID_STATE, "pool 0 of device 0"));
+}
+
 TEST(Buffer, MayBePinnedUnderALimitOfItsOwn) {
   const Allocator allocator = Simulated("host_limit:8MiB");
   const Buffer buffer = Buffer::Pinned(6 * kMiB, allocator);

@@ -71,6 +71,7 @@ def test_the_shim_builds_and_works(release, tmp_path):
         *compiler,
         f"{test}.o",
         *link,
+        "-rdynamic",
         "-lgtest_main",
         "-lgtest",
         "-o",

@@ -23,6 +23,7 @@
 #include <vector>
 
 #include "api/blockyard.h"
+#include "api/pausing/pausing.h"
 #include "api/torch/blockyard_torch.h"
 #include "api/torch/releases.h"
 #include "gtest/gtest.h"
@@ -31,6 +32,13 @@ extern "C" int SimulateLaunch(cudaGraph_t graph, void* stream);
 extern "C" int SimulateWait(void* waiter, void* leader);
 extern "C" int SimulateSlowWork(void* stream);
 extern "C" int TakeSimulatedViolations();
+extern "C" const char* blockyard_internal_torch_use_tags();
+
+// Has the name of PyTorch's function that makes cuBLAS's workspaces.
+// NOLINTNEXTLINE(readability-identifier-naming,misc-use-internal-linkage)
+C10_EXPORT void getCurrentCUDABlasHandle(c10::DataPtr& workspace) {
+  workspace = c10::GetAllocator(c10::kCUDA)->allocate(1 << 20);
+}
 
 // In a whole PyTorch, libtorch_cuda.so calls this. No header declares it.
 namespace c10::cuda::_internal {  // NOLINT(readability-identifier-naming)
@@ -762,6 +770,71 @@ TEST_F(ShimTest, SnapshotShowsAMovedBlockAtItsPointerAndAddsUp) {
   EXPECT_EQ(sizes[reinterpret_cast<size_t>(moved.get())], 192 * kMiB);
 }
 
+// Does what blockyard.torch.region, pause and resume do.
+class Tag {
+ public:
+  Tag() {
+    blockyard_internal_torch_use_tags();
+    EXPECT_EQ(blockyard_internal_create_tag("weights", &number_), BLOCKYARD_OK);
+  }
+
+  template <typename Body>
+  auto Use(const Body& body) const {
+    const int earlier = blockyard_internal_exchange_tag(number_);
+    const auto end = c10::make_scope_exit(
+        [earlier] { blockyard_internal_exchange_tag(earlier); });
+    return body();
+  }
+  void SetPaused(bool paused) const {
+    static std::multimap<int, blockyard_pool> pools;
+    pools.clear();
+    blockyard_internal_visit_tagged([](int tag, int /*device*/, blockyard_pool pool) {
+      pools.emplace(tag, pool);
+    });
+    for (const auto& [tag, pool] : pools) {
+      if (tag != number_) continue;
+      EXPECT_EQ(paused ? blockyard_pool_pause(nullptr, 0, pool, 0)
+                       : blockyard_pool_resume(nullptr, 0, pool),
+                BLOCKYARD_OK)
+          << blockyard_last_error();
+    }
+  }
+
+ private:
+  int number_ = 0;
+};
+
+TEST_F(ShimTest, ATagHasItsTensorsAndGraphsOnPagesButNoBlasWorkspace) {
+  caching::setAllocatorSettings("expandable_segments:False");
+  const Tag tag;
+  DataPtr workspace;
+  DataPtr result;
+  const DataPtr weights = tag.Use([] { return Allocate(32 * kMiB); });
+  Fill(weights, 32 * kMiB, 1);
+  const Graph graph = tag.Use([&] {
+    return Graph({9, 0}, c10::cuda::getStreamFromPool(), [&] {
+      getCurrentCUDABlasHandle(workspace);
+      result = Allocate(32 * kMiB);
+      Fill(result, 32 * kMiB, 2);
+    });
+  });
+  EXPECT_TRUE(IsOnPages(weights) && IsOnPages(result));
+
+  tag.SetPaused(true);
+  EXPECT_EQ(Reserved(), 2 * kMiB);
+  Fill(workspace, kMiB, 3);
+  try {
+    tag.Use([] { return Allocate(1); });
+    ADD_FAILURE() << "a paused tag has served a request";
+  } catch (const c10::Error& error) {
+    EXPECT_NE(error.msg().find("tag 'weights'"), std::string::npos);
+  }
+  tag.SetPaused(false);
+  graph.Replay();
+  EXPECT_EQ(ByteAt(weights.get(), 0), 1);
+  EXPECT_EQ(ByteAt(result.get(), 0), 2);
+}
+
 // These two come last, as a tracker cannot be removed.
 TEST_F(ShimTest, MemPoolThatNcclRegistersGrowsBySegments) {
   const MemPool pool;
@@ -769,6 +842,10 @@ TEST_F(ShimTest, MemPoolThatNcclRegistersGrowsBySegments) {
   caching::attachAllocatorTraceTracker([](const TraceEntry&) {});
   EXPECT_EQ(caching::snapshot(pool.name()).segments.size(), 1);
   EXPECT_FALSE(IsOnPages(pool.Take(kMiB)));
+  blockyard_block_info block = {.struct_size = sizeof(block)};
+  blockyard_get_block_info(nullptr, before.get(), &block);
+  EXPECT_EQ(blockyard_pool_pause(nullptr, 0, block.pool, 0),
+            BLOCKYARD_ERROR_INVALID_STATE);
 }
 
 TEST_F(ShimTest, TrackerHearsOfEachRangeWhileItIsStillMapped) {
