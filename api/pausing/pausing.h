@@ -1,6 +1,6 @@
 // What the Python package and the PyTorch shim need for pausing, beyond
-// blockyard.h, on the process-wide allocator. Internal: it is not installed, and
-// any release may change it. Errors are as in blockyard.h.
+// blockyard.h, on the process-wide allocator. Internal: it is not installed,
+// and any release may change it. Errors are as in blockyard.h.
 
 #ifndef BLOCKYARD_API_PAUSING_PAUSING_H_
 #define BLOCKYARD_API_PAUSING_PAUSING_H_

@@ -134,14 +134,14 @@ bool RunFreeMemoryCallbacks() {
 
 blockyard_pool TargetOf(const Request& request, Pool* pool) {
   if (pool != nullptr) return pool->Part(request.tag);
-  return C10_LIKELY(request.tag == 0) ? Settings::default_pool()
-                                      : Tags::PoolOf(request.tag, request.device);
+  return C10_LIKELY(request.tag == 0)
+             ? Settings::default_pool()
+             : Tags::PoolOf(request.tag, request.device);
 }
 
 int TryToAllocate(void** ptr, const Request& request, Pool* pool) {
-  return blockyard_allocator_malloc(
-      nullptr, ptr, request.bytes, request.device, request.stream,
-      TargetOf(request, pool));
+  return blockyard_allocator_malloc(nullptr, ptr, request.bytes, request.device,
+                                    request.stream, TargetOf(request, pool));
 }
 
 C10_NOINLINE void* Recover(int code, const Request& request, Pool* pool) {

@@ -306,7 +306,7 @@ class DeviceAllocator final : public release::DeviceAllocator {
     return {.bytes = bytes,
             .device = device,
             .stream = Introduce(c10::cuda::getCurrentCUDAStream(device)),
- .tag = C10_UNLIKELY(Tags::is_in_use()) ? Tags::For(caller) : 0};
+            .tag = C10_UNLIKELY(Tags::is_in_use()) ? Tags::For(caller) : 0};
   }
 
   C10_NOINLINE CUDAAllocator& Replaced() {

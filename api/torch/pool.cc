@@ -115,7 +115,8 @@ void Pool::StopSplitting() {
 blockyard_pool Pool::Part(int tag) {
   const std::lock_guard lock(mutex_);
   if (needs_segments_) tag = 0;
-  const bool wants_pages = !needs_segments_ && !prefers_segments_ && Settings::uses_pages();
+  const bool wants_pages =
+      !needs_segments_ && !prefers_segments_ && Settings::uses_pages();
   const int backing = tag != 0 || wants_pages ? BLOCKYARD_BACKING_PAGES
                                               : BLOCKYARD_BACKING_SEGMENTS;
   if (const auto found = parts_.find({backing, tag}); found != parts_.end())

@@ -30,8 +30,9 @@ class Pool {
   bool is_unused();
   // From now on its blocks lie in segments, unless they have a tag.
   void PreferSegments();
-  // From now on all its blocks do, and have no tag. Those on pages can no longer
-  // pause. Returns whether this is a change for a pool that has such pages.
+  // From now on all its blocks do, and have no tag. Those on pages can no
+  // longer pause. Returns whether this is a change for a pool that has such
+  // pages.
   bool KeepToSegments();
   // Gives each block a segment of its own. Requires is_unused().
   void StopSplitting();

@@ -42,8 +42,10 @@ C10_NOINLINE int Tags::For(const void* caller) {
   const int tag = blockyard_internal_current_tag();
   // PyTorch makes cuBLAS's workspace for a stream at its first product, and all
   // later products and graphs share it. It must not sleep with one of them.
-  return tag != 0 && caller != nullptr && The<Tags>().AllocatesBlasWorkspace(caller) ? 0
-                                                                         : tag;
+  return tag != 0 && caller != nullptr &&
+                 The<Tags>().AllocatesBlasWorkspace(caller)
+             ? 0
+             : tag;
 }
 
 C10_NOINLINE blockyard_pool Tags::PoolOf(int tag, int device) {

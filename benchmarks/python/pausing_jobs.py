@@ -175,7 +175,10 @@ class _Trainer:
 
     def step(self, samples: Any, tokens: int) -> float:
         # Only on this thread does torch_memory_saver see the backward pass.
-        with self._tool.region("step", keep=False), torch.autograd.set_multithreading_enabled(False):
+        with (
+            self._tool.region("step", keep=False),
+            torch.autograd.set_multithreading_enabled(False),
+        ):
             x = samples.cuda()[torch.arange(tokens, device="cuda") % len(samples)].float()
             with torch.autocast("cuda", torch.bfloat16):
                 for layer in self.model:

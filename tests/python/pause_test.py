@@ -16,7 +16,9 @@ from tagged import Block, reserved, tagged, total
 def new_pool(device, backing, locked=0):
     """The first fields of blockyard_pool_options are its size, `backing` and `locked`."""
     options, pool = (ctypes.c_int * 4)(16, 0, backing, locked), ctypes.c_uint64()
-    _native.check(_native.library().blockyard_pool_create(None, ctypes.byref(pool), device, options))
+    _native.check(
+        _native.library().blockyard_pool_create(None, ctypes.byref(pool), device, options)
+    )
     return pool.value
 
 
@@ -177,7 +179,11 @@ def test_the_backup_of_any_part_of_a_block_can_be_read():
     moved, plain = moved_block()
     assert read(plain, 0, 10) == b""
     blockyard.pause()
-    for block, start, stop in [(moved, 0, 60 * MIB - 5), (moved, 33 * MIB, 34 * MIB), (plain, 3, 9)]:
+    for block, start, stop in [
+        (moved, 0, 60 * MIB - 5),
+        (moved, 33 * MIB, 34 * MIB),
+        (plain, 3, 9),
+    ]:
         assert read(block, start, stop) == block.contents[start:stop]
     with pytest.raises(blockyard.InvalidArgumentError, match="past the end"):
         read(plain, 1, 32 * MIB + 1)

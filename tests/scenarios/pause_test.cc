@@ -149,7 +149,8 @@ TEST_P(Pausing, ALargePoolResumesOnFewerPagesAndGivesThemAllBack) {
   // There are enough for a second region.
   std::vector<Range> blocks(240);
   for (Range& block : blocks) block = Allocate(40 * kMiB, {}, pool);
-  for (size_t i = 0; i < blocks.size(); i += 50) Free(std::exchange(blocks[i], {}));
+  for (size_t i = 0; i < blocks.size(); i += 50)
+    Free(std::exchange(blocks[i], {}));
   std::erase(blocks, Range());
   ASSERT_OK(allocator().EmptyPool(0, pool));
   const size_t reserved = Reserved();

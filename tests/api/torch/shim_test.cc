@@ -788,9 +788,10 @@ class Tag {
   void SetPaused(bool paused) const {
     static std::multimap<int, blockyard_pool> pools;
     pools.clear();
-    blockyard_internal_visit_tagged([](int tag, int /*device*/, blockyard_pool pool) {
-      pools.emplace(tag, pool);
-    });
+    blockyard_internal_visit_tagged(
+        [](int tag, int /*device*/, blockyard_pool pool) {
+          pools.emplace(tag, pool);
+        });
     for (const auto& [tag, pool] : pools) {
       if (tag != number_) continue;
       EXPECT_EQ(paused ? blockyard_pool_pause(nullptr, 0, pool, 0)

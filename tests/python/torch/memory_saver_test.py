@@ -16,7 +16,12 @@ pytestmark = [
 ]
 
 JOB = Path(__file__).with_name("memory_saver_job.py")
-CASES = [("preload", "backups"), ("torch", "backups"), ("preload", "graph"), ("preload", "variables")]
+CASES = [
+    ("preload", "backups"),
+    ("torch", "backups"),
+    ("preload", "graph"),
+    ("preload", "variables"),
+]
 
 
 def variables_for(case):
