@@ -128,7 +128,8 @@ class Allocator {
   // Only a locked pool starts out unable to pause.
   absl::Status SetPausable(int device, PoolId pool, bool pausable);
   // The pieces of host memory, in order, in which the last pause kept `range`
-  // of a live block. There are none if it did not keep it.
+  // of a live block. If it did not keep it, there are none, or while the
+  // block is paused that is an error.
   absl::StatusOr<std::vector<Range>> BackupOf(Range range) const;
   // A request fails if its new pages would leave less than this free on a
   // device.

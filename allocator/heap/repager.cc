@@ -127,7 +127,8 @@ absl::Status Repager::FindBackup(const Block& block, Range range,
     return absl::InvalidArgumentError(
         "the range runs past the end of its block");
   }
-  const PauseRecord& record = parts_.pools.Of(*block.lane).pause_record();
+  Pool& pool = parts_.pools.Of(*block.lane);
+  const PauseRecord& record = pool.pause_record();
   if (block.id > record.last_block_id) return absl::OkStatus();
   // The backup is kept by home address, and a stitched block has several.
   const bool is_stitched = block.view != nullptr;
@@ -141,6 +142,10 @@ absl::Status Repager::FindBackup(const Block& block, Range range,
         AppendJoined({copy.host, copy.device.bytes}, pieces);
     }
     at += part->bytes;
+  }
+  if (pool.is_paused() && pieces.empty()) {
+    return absl::FailedPreconditionError(
+        "the block is paused, and its contents are not kept in host memory");
   }
   return absl::OkStatus();
 }

@@ -22,9 +22,8 @@ int blockyard_internal_check_pause(int device, blockyard_pool pool);
 // addresses, and nothing outside the process has registered its memory.
 int blockyard_internal_set_pausable(int device, blockyard_pool pool,
                                     bool pausable);
-// Visits, in order, the pieces of host memory in which the last pause kept the
-// `bytes` at `ptr`, which lie in one live block. There are none if it did not
-// keep them. They last until the pool's next pause, or until its backup goes.
+// Visits the pieces that Allocator::BackupOf gives. They last until the pool's
+// next pause, or until its backup goes.
 int blockyard_internal_visit_backup(const void* ptr, size_t bytes,
                                     void (*visit)(void* piece, size_t bytes));
 // A request fails if its new pages would leave less than this free on a device.

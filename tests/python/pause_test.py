@@ -73,6 +73,8 @@ def test_discarding_takes_no_host_memory():
     block = tagged("cache", 32 * MIB)
     blockyard.pause("cache", discard=True)
     assert reserved() == total("backup_bytes") == 0
+    with pytest.raises(blockyard.Error, match="not kept"):
+        _tags.backup_of(block.pointer, 1)
     blockyard.resume("cache")
     assert not block.is_whole()
     kept = tagged("cache", MIB)

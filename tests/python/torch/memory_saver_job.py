@@ -92,7 +92,7 @@ def variables():
 
 if __name__ == "__main__":
     mode, case = sys.argv[1:]
-    if mode == "preload" and "LD_PRELOAD" not in os.environ:
+    if mode == "preload" and "torch_memory_saver" not in os.environ.get("LD_PRELOAD", ""):
         with configure_subprocess():
             sys.exit(subprocess.call([sys.executable, *sys.argv]))
     saver.hook_mode = mode
