@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "allocator/blocks/block.h"
 #include "allocator/heap/nap.h"
 #include "allocator/heap/report.h"
@@ -18,6 +19,7 @@
 #include "allocator/memory/pause_pages.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/memory/unspill_page.h"
+#include "allocator/memory/view.h"
 #include "allocator/pools/pool.h"
 #include "allocator/reuse/device_wait.h"
 #include "base/ids.h"
@@ -131,17 +133,15 @@ absl::Status Repager::FindBackup(const Block& block, Range range,
   const PauseRecord& record = pool.pause_record();
   if (block.id > record.last_block_id) return absl::OkStatus();
   // The backup is kept by home address, and a stitched block has several.
-  const bool is_stitched = block.view != nullptr;
-  Address at = block.address;
-  for (const Block* part = is_stitched ? block.next_part : &block;
-       part != nullptr; part = is_stitched ? part->next_part : nullptr) {
-    const Range wanted = Intersection(range, {at, part->bytes});
-    if (wanted.bytes > 0) {
-      const Range home = {part->address + (wanted.begin - at), wanted.bytes};
-      for (const Backup::Copy& copy : record.backup.CopiesOf({home}))
-        AppendJoined({copy.host, copy.device.bytes}, pieces);
-    }
-    at += part->bytes;
+  const View::Run at_home = {.home = range, .address = range.begin};
+  for (const auto& [home, address] : block.view != nullptr
+                                         ? absl::MakeConstSpan(block.view->runs)
+                                         : absl::MakeConstSpan(&at_home, 1)) {
+    Range wanted = Intersection(range, {address, home.bytes});
+    if (wanted.bytes == 0) continue;
+    wanted.begin = home.begin + (wanted.begin - address);
+    for (const Backup::Copy& copy : record.backup.CopiesOf({wanted}))
+      AppendJoined({copy.host, copy.device.bytes}, pieces);
   }
   if (pool.is_paused() && pieces.empty()) {
     return absl::FailedPreconditionError(

@@ -30,9 +30,9 @@ def add_to_tag(name, device, pool):
 
 
 def moved_block():
-    """A block of moved pages in the default pool, and the block that scattered them."""
+    """A block of moved pages that starts with the higher ones, and the block between them."""
     blockyard.configure(limit="96MiB", page_size="8MiB")
-    first, kept, last = (Block(32 * MIB) for _ in range(3))
+    first, kept, last = (Block(size * MIB) for size in (24, 32, 40))
     first.free()
     last.free()
     moved = Block(60 * MIB - 5)
@@ -183,7 +183,7 @@ def test_the_backup_of_any_part_of_a_block_can_be_read():
     blockyard.pause()
     for block, start, stop in [
         (moved, 0, 60 * MIB - 5),
-        (moved, 33 * MIB, 34 * MIB),
+        (moved, 39 * MIB, 41 * MIB),
         (plain, 3, 9),
     ]:
         assert read(block, start, stop) == block.contents[start:stop]
