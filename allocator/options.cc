@@ -222,6 +222,8 @@ constexpr std::array kOptions = {
     Define<&Options::reuse_in_capture>("reuse_in_capture", kLive),
     Define<&Options::handover>("handover", kLive),
     Define<&Options::record>("record", kFixed),
+    Define<&Options::record_stacks>("record_stacks", kFixed),
+    Define<&Options::summary>("summary", kFixed),
     Define<&Options::report_live>("report_live", kFixed),
     Define<&Options::nvtx>("nvtx", kFixed),
     Define<&Options::hash_reduction>("hash_reduction", kLive),

@@ -44,6 +44,8 @@ struct Options {
   bool reuse_in_capture = false;
   Handover handover = Handover::kRecordedStreams;
   std::string record;
+  bool record_stacks = false;
+  bool summary = false;
   bool report_live = false;
   bool nvtx = false;
   bool hash_reduction = false;

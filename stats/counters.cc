@@ -1,5 +1,6 @@
 #include "stats/counters.h"
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -109,7 +110,15 @@ void Gauge::ResetTotals() {
   }
 }
 
+Counters::Peaks Counters::OverallPeaks() const {
+  const Peaks& before = peaks_before_reset;
+  return {std::max(before.requested_bytes, requested_bytes.peak()),
+          std::max(before.reserved_bytes, reserved_bytes.peak()),
+          std::max(before.spilled_bytes, spilled_bytes.peak())};
+}
+
 void Counters::ResetPeaks() {
+  peaks_before_reset = OverallPeaks();
   for (const auto& [name, member] : kGauges) (this->*member).ResetPeak();
 }
 

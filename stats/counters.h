@@ -60,6 +60,12 @@ class Gauge {
 
 // The stats of one device, or of pinned memory. docs/stats.md defines them.
 struct Counters {
+  struct Peaks {
+    uint64_t requested_bytes = 0;
+    uint64_t reserved_bytes = 0;
+    uint64_t spilled_bytes = 0;
+  };
+
   Gauge blocks;
   Gauge requested_bytes;
   Gauge allocated_bytes;
@@ -94,11 +100,17 @@ struct Counters {
   uint64_t streams = 0;
   uint64_t pages_unavailable = 0;
 
+  // Spent on getting, moving and giving back memory. No reset touches it.
+  uint64_t mapping_nanoseconds = 0;
+  Peaks peaks_before_reset;
+
   // SIZE_MAX means no limit.
   void SetLimit(size_t bytes) {
     has_limit = bytes == SIZE_MAX ? 0 : 1;
     limit_bytes = bytes == SIZE_MAX ? 0 : bytes;
   }
+  // Those of the whole run, however often ResetPeaks was called.
+  Peaks OverallPeaks() const;
   void ResetPeaks();
   void ResetTotals();
 

@@ -156,8 +156,10 @@ absl::StatusOr<Block*> Heap::Perform(UnlockedAction& action) {
   } catch (...) {
     thrown = std::current_exception();
   }
+  const uint64_t mapping_nanoseconds = action.MappingNanoseconds();
   lock_.lock();
   --unlocked_calls_;
+  parts_.memory.counters.mapping_nanoseconds += mapping_nanoseconds;
   parts_.memory.counters.driver_calls += driver_calls;
   if (thrown != nullptr) std::rethrow_exception(thrown);
   return action.Commit(std::move(result));

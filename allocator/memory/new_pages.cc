@@ -53,6 +53,7 @@ class NewPages final : public UnlockedAction {
   }
 
   absl::Status Run(CountedDriver driver) override {
+    BeginMapping();
     BLOCKYARD_RETURN_IF_ERROR(CheckDeviceHasRoom(
         driver, context_.device, range_.bytes, library_reserve_));
     Address at = range_.begin;

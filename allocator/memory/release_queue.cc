@@ -72,6 +72,7 @@ class ReleaseQueue::Disposal final : public UnlockedAction {
           }));
       if (!waited_) return absl::OkStatus();
     }
+    BeginMapping();
     for (Scrap& scrap : batch_) {
       const auto dispose = [&] {
         return scrap.Dispose(driver, queue_.device_);

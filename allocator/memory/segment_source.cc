@@ -41,6 +41,7 @@ class SegmentSource::Growing final : public UnlockedAction {
   }
 
   absl::Status Run(CountedDriver driver) override {
+    BeginMapping();
     BLOCKYARD_ASSIGN_OR_RETURN(
         const Address begin,
         source_.supplier_->Obtain(driver, bytes_, request_.stream));

@@ -1,7 +1,10 @@
 #ifndef BLOCKYARD_ALLOCATOR_MEMORY_UNLOCKED_ACTION_H_
 #define BLOCKYARD_ALLOCATOR_MEMORY_UNLOCKED_ACTION_H_
 
+#include <chrono>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -27,6 +30,21 @@ class UnlockedAction {
   // Takes what Run returned. Gives a block if the action has served a request,
   // and otherwise null.
   virtual absl::StatusOr<Block*> Commit(absl::Status result) = 0;
+
+  // The time since BeginMapping, or 0 if Run has not called it.
+  uint64_t MappingNanoseconds() const {
+    if (!mapping_since_.has_value()) return 0;
+    return std::chrono::nanoseconds(Clock::now() - *mapping_since_).count();
+  }
+
+ protected:
+  // Says that the rest of Run gets memory, moves it or gives it back.
+  void BeginMapping() { mapping_since_ = Clock::now(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::optional<Clock::time_point> mapping_since_;
 };
 
 // What a step of a miss answers with. The default says that the step can do

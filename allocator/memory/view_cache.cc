@@ -96,6 +96,7 @@ class ViewCache::Mapping final : public UnlockedAction {
   }
 
   absl::Status Run(CountedDriver driver) override {
+    BeginMapping();
     View& view = added_.front();
     Scrap& undo = undo_.front();
     BLOCKYARD_ASSIGN_OR_RETURN(
