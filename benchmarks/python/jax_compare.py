@@ -164,19 +164,24 @@ def main() -> None:
     )
     print("| --- " * 7 + "|")
     results: Json = {job: {} for job in JOBS}
+
+    def save() -> None:
+        if options.json:
+            options.json.write_text(json.dumps(results, indent=1) + "\n")
+
     with tempfile.TemporaryDirectory() as folder:
         cache = options.cache or folder
         _compile_all(cache)
         for job in JOBS:
             for group in GROUPS:
                 results[job] |= _compare(group, job, options.passes, cache)
+            save()
             _print_job(job, results[job])
         worker = _Worker(_run_by_turns, cache)
         results["by turns"] = worker.receive()
         worker.stop()
+    save()
     print(f"\nJAX and PyTorch by turns: {results['by turns']}")
-    if options.json:
-        options.json.write_text(json.dumps(results, indent=1) + "\n")
 
 
 if __name__ == "__main__":

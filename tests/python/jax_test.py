@@ -1,6 +1,5 @@
 """JAX on a GPU. jax/plug_in_cases.py has what needs none."""
 
-import ctypes
 import importlib.util
 import warnings
 
@@ -112,8 +111,7 @@ def test_gpu_arrays_and_compiled_functions_survive_a_pause():
     jax = served_jax()
     step = jax.jit(lambda x: x + 1, donate_argnums=0)
     array = step(jax.device_put(np.zeros(32 * MIB, "int32"))).block_until_ready()
-    library, default_pool = blockyard._native.library(), ctypes.c_uint64(0)
-    assert library.blockyard_pool_pause(None, 0, default_pool, 0) == 0
+    blockyard.pause()
     assert blockyard.stat("reserved_bytes.all.current") == 0
-    assert library.blockyard_pool_resume(None, 0, default_pool) == 0
+    blockyard.resume()
     assert (np.asarray(step(array)) == 2).all()
