@@ -11,9 +11,8 @@ precompile() {
   mkdir -p "$folder"
   grep -rhE --include='*.h' --include='*.cc' '^#include ("absl/.*"|<[a-z_]+>)$' \
     "$checkout"/{allocator,base,driver,stream} | sort -u >"$folder/precompiled.h"
-  # shellcheck disable=SC2046 # The flags are separate words.
   "${CXX:-g++}" -std=c++20 -fPIC -fstack-protector -fno-omit-frame-pointer -U_FORTIFY_SOURCE "$@" \
-    $(pkg-config --cflags-only-I absl_base) -x c++-header "$folder/precompiled.h" || return
+    -isystem "$("$checkout/third_party/fetch" libraries)/include" -x c++-header "$folder/precompiled.h" || return
   # shellcheck disable=SC2034 # The caller reads it.
   precompiled=(
     {--repo_env,--action_env}=CPLUS_INCLUDE_PATH="$folder"

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Installation helpers for bazelw, tools/lint and .ci/run to source.
+# Installation helpers for scripts to source. All that they fetch goes to $cache.
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/blockyard
+tools=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 
 die() {
   echo "${0##*/}: $*" >&2
@@ -10,32 +11,37 @@ die() {
 
 have() { command -v "$1" >/dev/null; }
 
-# Installs Debian packages if that needs no password, and otherwise names them.
-install_packages() {
-  (($#)) || return 0
-  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
-  have apt-get || die "install your system's equivalents of these Debian packages: $*"
-  if ((EUID != 0)); then
-    sudo -n true 2>/dev/null || die "some packages are missing. Run: sudo apt-get install $*"
-    apt=(sudo "${apt[@]}")
-  fi
-  echo "Installing $*" >&2
-  # One unreachable source fails the update, though the others may be enough.
-  "${apt[@]}" update >&2 || true
-  "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null || die "cannot install: $*"
-}
-
-# conda_install PREFIX PACKAGE...: fails if there is no conda of any kind.
-conda_install() {
-  local prefix=$1 tool
-  shift
-  for tool in micromamba mamba conda; do
-    have "$tool" || continue
-    echo "Installing $* with $tool into $prefix" >&2
-    "$tool" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 && return
-    rm -rf "$prefix"
+# Prints the name of the user's conda client, if there is one.
+conda_client() {
+  local client
+  for client in micromamba mamba conda; do
+    have "$client" && echo "$client" && return
   done
   return 1
+}
+
+# conda_install PREFIX PACKAGE...: fetches from conda-forge, with the user's
+# client and its settings if there is one, and otherwise with one from PyPI.
+conda_install() {
+  local prefix=$1 client
+  shift
+  echo "Fetching $* from conda-forge into $prefix" >&2
+  if client=$(conda_client); then
+    # Without these, a client leaves its downloads and a note of the prefix in $HOME.
+    CONDA_PKGS_DIRS=$cache/packages CONDA_REGISTER_ENVS=false MAMBA_REGISTER_ENVS=false \
+      "$client" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+    return
+  fi
+  python3 -m pip --version &>/dev/null ||
+    die "fetching needs pip for python3 (the system's package python3-pip), or micromamba, mamba or conda"
+  client=$cache/rattler-$(python3 -c 'import sys; print(sys.implementation.cache_tag)')
+  install_once "$client" pip_install "$client" 'py-rattler>=0.9,<0.31' &&
+    PYTHONPATH=$client python3 "$tools/conda_install.py" "$cache/rattler-packages" "$prefix" "$@" >&2
+}
+
+# pip_install FOLDER ARGUMENT...
+pip_install() {
+  python3 -m pip install --quiet --disable-pip-version-check --no-cache-dir --no-compile --target "$@" >&2
 }
 
 # install_once FOLDER COMMAND...: runs COMMAND to fill FOLDER, unless an earlier
@@ -51,4 +57,27 @@ install_once() {
     rm -rf "$folder"
     "$@" && touch "$folder/.complete"
   ) 9>"$folder.lock"
+}
+
+# conda_prefix NAME PACKAGE...: prints a folder that holds those packages.
+conda_prefix() {
+  local prefix
+  prefix=$cache/$1-$(sha256sum <<<"${*:2}" | head -c 8)
+  install_once "$prefix" conda_install "$prefix" "${@:2}" || die "cannot fetch ${*:2} from conda-forge"
+  echo "$prefix"
+}
+
+# Installs Debian packages if that needs no password, and otherwise names them.
+install_packages() {
+  (($#)) || return 0
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  have apt-get || die "install your system's equivalents of these Debian packages: $*"
+  if ((EUID != 0)); then
+    sudo -n true 2>/dev/null || die "some packages are missing. Run: sudo apt-get install $*"
+    apt=(sudo "${apt[@]}")
+  fi
+  echo "Installing $*" >&2
+  # One unreachable source fails the update, though the others may be enough.
+  "${apt[@]}" update >&2 || true
+  "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null || die "cannot install: $*"
 }
