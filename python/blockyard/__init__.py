@@ -31,7 +31,7 @@ from blockyard._options import configure, get_option, set_limit
 from blockyard._pausing import pause, resume
 from blockyard._stream import Stream
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "HOST",
