@@ -67,17 +67,32 @@ conda_prefix() {
   echo "$prefix"
 }
 
-# Installs Debian packages if that needs no password, and otherwise names them.
+# Has builds use the compiler whose programs run on older systems too.
+use_portable_compiler() {
+  local prefix
+  prefix=$("$tools/../third_party/fetch" compiler) || exit
+  # It cannot see the system's headers, so pkg-config must not offer the system's libraries.
+  export CC=$prefix/bin/gcc CXX=$prefix/bin/g++ PATH=$prefix/bin:$PATH PKG_CONFIG_LIBDIR=/nonexistent
+}
+
+# Installs Debian packages. Only for a caller that was asked to: see offer_packages.
 install_packages() {
   (($#)) || return 0
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
   have apt-get || die "install your system's equivalents of these Debian packages: $*"
-  if ((EUID != 0)); then
-    sudo -n true 2>/dev/null || die "some packages are missing. Run: sudo apt-get install $*"
-    apt=(sudo "${apt[@]}")
-  fi
+  ((EUID == 0)) || apt=(sudo "${apt[@]}")
   echo "Installing $*" >&2
   # One unreachable source fails the update, though the others may be enough.
   "${apt[@]}" update >&2 || true
   "${apt[@]}" install -y --no-install-recommends "$@" >/dev/null || die "cannot install: $*"
+}
+
+# Installs Debian packages if the user agrees at a terminal, and otherwise names them.
+offer_packages() {
+  local answer=
+  if [[ -t 0 ]] && have apt-get; then
+    read -rp "Install $* on this system, with apt-get as root? [y/N] " answer
+  fi
+  [[ $answer == [yY]* ]] || die "install the system package $*, or put micromamba, mamba or conda on PATH"
+  install_packages "$@"
 }

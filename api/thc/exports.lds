@@ -1,4 +1,4 @@
-{
+BLOCKYARD_0.2 {
   global:
     THCCachingAllocator_*;
     THCStream_*;

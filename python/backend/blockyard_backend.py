@@ -1,4 +1,4 @@
-"""Builds the Python package: Bazel compiles, hatchling packs, and auditwheel bundles Abseil.
+"""Builds the Python package: Bazel compiles, and hatchling packs.
 
 With BLOCKYARD_BUILT set to a folder laid out like bazel-bin, Bazel does not run.
 """
@@ -7,7 +7,6 @@ import contextlib
 import os
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,9 @@ build_sdist = hatchling.build_sdist
 def _bazel(*arguments: str) -> None:
     # pip's isolation would hide pip itself from the scripts that bazelw runs.
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    if subprocess.call(["./bazelw", *arguments], env=environment) != 0:
+    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    # With no terminal to ask on, bazelw never installs a system package.
+    if subprocess.call(["./bazelw", *arguments], env=environment, stdin=subprocess.DEVNULL) != 0:
         sys.exit(f"blockyard: `./bazelw {' '.join(arguments)}` failed; see its output above")
 
 
@@ -44,17 +45,8 @@ def build_wheel(
     config_settings: dict[str, Any] | None = None,
     metadata_directory: str | None = None,
 ) -> str:
-    with _compiled(), tempfile.TemporaryDirectory() as folder:
-        plain = Path(folder, hatchling.build_wheel(folder, config_settings))
-        repaired = Path(folder, "repaired")
-        # Abseil's libraries get names of their own, so a framework's never stand in for them.
-        # libblockyard is already in the wheel, and must be loaded only once.
-        repair = ["auditwheel", "repair", "--exclude=libblockyard.so*", "--only-plat"]
-        subprocess.run([sys.executable, "-m", *repair, "-w", repaired, plain], check=True)
-        (wheel,) = repaired.iterdir()
-        Path(wheel_directory).mkdir(parents=True, exist_ok=True)
-        Path(wheel_directory, wheel.name).write_bytes(wheel.read_bytes())
-    return wheel.name
+    with _compiled():
+        return str(hatchling.build_wheel(wheel_directory, config_settings))
 
 
 def get_requires_for_build_editable(config_settings: dict[str, Any] | None = None) -> list[str]:

@@ -1,4 +1,7 @@
-"""Adds the libraries, and the sources that are compiled on first use, to the wheel."""
+"""Adds the libraries, and the sources that are compiled on first use, to the wheel.
+
+It also adds the prebuilt shims for PyTorch that lie in the folder named by BLOCKYARD_SHIMS.
+"""
 
 import os
 import platform
@@ -20,7 +23,7 @@ class BundleHook(BuildHookInterface):
         for pattern in self.config["sources"]:
             files |= {str(path.relative_to(root)): path for path in root.glob(pattern)}
 
-        # Copies, since Bazel's outputs are read-only and auditwheel edits them.
+        # Copies, since Bazel's outputs are read-only.
         self._staging = tempfile.TemporaryDirectory()
         for name, source in files.items():
             copy = Path(self._staging.name, name)
@@ -28,5 +31,7 @@ class BundleHook(BuildHookInterface):
             shutil.copyfile(source, copy)
             copy.chmod(0o755 if name in self.config["built"] else 0o644)
         build_data["force_include"][self._staging.name] = "blockyard/_bundled"
+        if shims := os.environ.get("BLOCKYARD_SHIMS"):
+            build_data["force_include"][shims] = "blockyard/torch/prebuilt"
         # Nothing depends on the version of Python.
         build_data.update(pure_python=False, tag=f"py3-none-linux_{platform.machine()}")

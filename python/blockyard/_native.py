@@ -8,6 +8,7 @@ from ctypes import POINTER, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_
 from pathlib import Path
 from typing import Any
 
+import blockyard
 from blockyard._errors import (
     Error,
     InvalidArgumentError,
@@ -15,6 +16,8 @@ from blockyard._errors import (
     NoDriverError,
     OutOfMemoryError,
 )
+
+SONAME = "libblockyard.so.0"
 
 HOST = -128
 POOL_DEFAULT = 0
@@ -94,8 +97,35 @@ def load(path: Path) -> ctypes.CDLL:
 
 @functools.cache
 def library_path() -> Path:
-    override = os.environ.get("BLOCKYARD_LIBRARY")
-    return Path(override).absolute() if override else find("api/libblockyard.so")
+    """The copy to use. A second one in the process would be a second allocator."""
+    if override := os.environ.get("BLOCKYARD_LIBRARY"):
+        return Path(override).absolute()
+    return _loaded_copy() or find(f"api/{SONAME}")
+
+
+class _SymbolInfo(ctypes.Structure):
+    """What dladdr fills."""
+
+    _fields_ = (("file", c_char_p), ("rest", c_void_p * 3))
+
+
+def _loaded_copy() -> Path | None:
+    """The library that something else in the process, such as an extension, has loaded."""
+    try:
+        loaded = ctypes.CDLL(SONAME, os.RTLD_NOLOAD)
+    except OSError:
+        return None
+    info = _SymbolInfo()
+    ctypes.CDLL("libdl.so.2").dladdr(loaded.blockyard_version, ctypes.byref(info))
+    path = Path(os.fsdecode(info.file))
+    loaded.blockyard_version.restype = c_char_p
+    # The package also calls internal functions, which differ between releases.
+    if (found := decode(loaded.blockyard_version())) != blockyard.__version__:
+        raise MissingLibraryError(
+            f"this process has loaded blockyard {found} from {path}, but the Python package is "
+            f"{blockyard.__version__}. Install the same release of both."
+        )
+    return path
 
 
 @functools.cache

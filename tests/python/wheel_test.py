@@ -1,7 +1,10 @@
 """Builds the wheel from the libraries that Bazel has built, and uses it outside the checkout."""
 
+import os
+import pty
 import re
 import shutil
+import subprocess
 import sys
 import zipfile
 from pathlib import Path
@@ -43,7 +46,7 @@ def venv(wheel, tmp_path_factory):
 
 
 def test_wheel_suits_every_python(wheel):
-    assert re.fullmatch(r"blockyard-[\d.]+-py3-none-manylinux\S+\.whl", wheel.name)
+    assert re.fullmatch(r"blockyard-[\d.]+-py3-none-linux_\S+\.whl", wheel.name)
 
 
 def test_wheel_is_typed_and_carries_what_is_compiled_on_first_use(wheel):
@@ -52,16 +55,75 @@ def test_wheel_is_typed_and_carries_what_is_compiled_on_first_use(wheel):
     assert any(re.fullmatch(r"blockyard/_bundled/api/torch/\w+\.cc", name) for name in names)
 
 
-def test_wheel_loads_its_own_abseil_and_one_allocator(venv):
-    code = f"{USE}; print(open('/proc/self/maps').read())"
-    output = output_of(run(venv / "python", "-c", code, **OUTSIDE))
-    assert output.startswith("1000\n")
-    loaded = set(re.findall(r" (/.*/lib(?:absl|blockyard).*)", output))
-    assert all(path.startswith(str(venv.parent.resolve())) for path in loaded)
-    abseil = [path for path in loaded if "libabsl" in path]
-    assert abseil
-    assert all(re.search(r"-[0-9a-f]{8}\.so", path) for path in abseil)
-    assert len(loaded) - len(abseil) == 2
+def loaded_libraries(venv, code):
+    """Runs `code`, and gives its first line and the libraries of ours that it has loaded."""
+    code += "\nprint(open('/proc/self/maps').read())"
+    first, maps = output_of(run(venv / "python", "-c", code, **OUTSIDE)).split("\n", 1)
+    return first, {Path(path) for path in re.findall(r" (/.*/lib(?:absl|blockyard).*)", maps)}
+
+
+def test_wheel_loads_one_allocator_and_no_abseil(venv):
+    peak, loaded = loaded_libraries(venv, USE)
+    assert peak == "1000"
+    assert sorted(path.name for path in loaded) == ["libblockyard.so.0", "libblockyard_plugins.so"]
+    assert all(path.is_relative_to(venv.parent.resolve()) for path in loaded)
+
+
+@pytest.mark.parametrize("first", ["package", "extension"])
+def test_wheel_shares_its_allocator_with_an_extension_on_another_copy(venv, tmp_path, first):
+    # As in a prefix, libmem.so finds a copy of the library beside itself.
+    for name in ("api/libblockyard.so.0", "api/aresdb/libmem.so.0"):
+        shutil.copy(ROOT / name, tmp_path)
+    steps = {
+        "package": "kept = blockyard.Buffer(1000)",
+        "extension": f"ctypes.CDLL('{tmp_path}/libmem.so.0').deviceMalloc"
+        "(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(24))",
+    }
+    code = ["import blockyard, ctypes", steps.pop(first), *steps.values()]
+    code += ["print(blockyard.stat('requested_bytes.all.current'))"]
+    in_use, loaded = loaded_libraries(venv, "\n".join(code))
+    assert in_use == "1024"
+    assert len([path for path in loaded if path.name == "libblockyard.so.0"]) == 1
+
+
+def test_another_release_in_the_process_is_refused_by_name(venv, tmp_path):
+    source, old = tmp_path / "old.c", tmp_path / "libblockyard.so.0"
+    source.write_text('const char* blockyard_version(void) { return "0.1.0"; }')
+    output_of(run("cc", "-shared", "-fPIC", f"-Wl,-soname,{old.name}", source, "-o", old))
+    code = f"import ctypes; ctypes.CDLL('{old}'); {USE}"
+    errors = run(venv / "python", "-c", code, **OUTSIDE).stderr
+    assert f"MissingLibraryError: this process has loaded blockyard 0.1.0 from {old}" in errors
+
+
+def test_pip_runs_no_package_manager_when_a_tool_is_missing(source, tmp_path):
+    checkout = shutil.copytree(source, tmp_path / "checkout")
+    (checkout / "tools").mkdir()
+    for name in ("bazelw", ".bazelversion", "tools/setup.sh"):
+        shutil.copy(ROOT / name, checkout / name)
+    tools = tmp_path / "bin"
+    tools.mkdir()
+    for name in ("bash", "dirname", "env", "readlink", "uname"):
+        (tools / name).symlink_to(shutil.which(name))
+    for name in ("apt-get", "sudo"):
+        (tools / name).write_text(f"#!/bin/sh\n: >'{tmp_path}/changed'\n")
+        (tools / name).chmod(0o755)
+    # This Python has the back end's requirements, but no `python3` lies beside it.
+    code = "import sys; sys.executable = '/nonexistent/python'; import blockyard_backend as b;"
+    code += "b.build_wheel('dist')"
+    terminal, keyboard = pty.openpty()
+    os.write(terminal, b"y\n")
+    environment = {"PATH": str(tools), "PYTHONPATH": "python/backend", "HOME": str(tmp_path)}
+    result = subprocess.run(
+        [sys.executable, "-c", code],
+        cwd=checkout,
+        env=environment,
+        stdin=keyboard,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert "install the system package python3-pip" in result.stderr
+    assert not (tmp_path / "changed").exists()
 
 
 def test_command_is_installed(venv):

@@ -1,25 +1,21 @@
 #!/usr/bin/env python3
 """Installs blockyard's headers, libraries, CMake package and pkg-config file.
 
-The prefix can be moved afterwards, and needs no Abseil.
+The prefix can be moved afterwards.
 """
 
 import argparse
 import os
-import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-MAIN_LIBRARY = "libblockyard.so"
-PATCHELF_WHEEL = "patchelf==0.17.2.4"
-
-# Where every file that is not a library goes, by its suffix.
+# Where every file that is not a shared library goes, by its suffix.
 FOLDERS = {
     ".h": "include",
     ".hpp": "include",
+    ".a": "lib",
     ".cmake": "lib/cmake/blockyard",
     ".pc": "lib/pkgconfig",
     ".f90": "share/blockyard/fortran",
@@ -34,93 +30,30 @@ class InstallError(Exception):
     pass
 
 
-def run(*command: str | Path) -> str:
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    if result.returncode != 0:
-        raise InstallError(f"`{' '.join(map(str, command))}` failed: {result.stderr.strip()}")
-    return result.stdout
-
-
 def read_manifest() -> tuple[str, list[Path], dict[Path, Path]]:
     """Gives the version, the files, and the PyTorch shim's sources by their relative paths."""
     runfiles = Path(f"{sys.argv[0]}.runfiles")
     if not runfiles.exists():  # Another target is running it.
         runfiles = Path(os.environ.get("RUNFILES_DIR", ""))
-    manifest = runfiles / "blockyard/install_manifest.txt"
-    if not manifest.exists():
+    # The repository's name depends on the workspace that uses it.
+    manifest = next(runfiles.glob("*/install_manifest.txt"), None)
+    if manifest is None:
         raise InstallError("run this as: ./bazelw run //:install -- PREFIX")
     version, files, shim = manifest.read_text().splitlines()
     return (
         version,
         [runfiles / name for name in files.split()],
-        {Path(name).relative_to("blockyard"): runfiles / name for name in shim.split()},
+        {Path(name.partition("/")[2]): runfiles / name for name in shim.split()},
     )
 
 
-def find_patchelf(scratch: Path) -> str:
-    if found := shutil.which("patchelf"):
-        return found
-    try:
-        run(sys.executable, "-m", "pip", "install", "--target", scratch, PATCHELF_WHEEL)
-    except InstallError as error:
-        raise InstallError(f"patchelf is missing; install it (Debian: patchelf). {error}") from None
-    return str(scratch / "bin/patchelf")
-
-
-def abseil_libraries(library: Path) -> dict[str, Path]:
-    """All that `library` loads, directly or not, by their sonames."""
-    found = re.findall(r"^\s*(libabsl_\S+) => (.*?)(?: \(0x\w+\))?$", run("ldd", library), re.M)
-    return {name: Path(path) for name, path in found}
-
-
-class Libraries:
-    """Lays out lib/, with Abseil under private names in lib/blockyard/."""
-
-    def __init__(self, lib: Path, version: str, patchelf: str) -> None:
-        self._lib = lib
-        self._private = lib / "blockyard"
-        self._version = version
-        self._patchelf = patchelf
-        self._sonames: dict[str, str] = {}
-
-    def add(self, ours: list[Path]) -> None:
-        self._private.mkdir(parents=True)
-        (main,) = (library for library in ours if library.name == MAIN_LIBRARY)
-        abseil = abseil_libraries(main)
-        major = self._version.partition(".")[0]
-        # The loader matches by soname, so an application's Abseil and ours stay apart.
-        self._sonames = {name: name.replace("libabsl_", "libblockyard_absl_") for name in abseil}
-        self._sonames |= {library.name: f"{library.name}.{major}" for library in ours}
-
-        for name, source in abseil.items():
-            self._copy(source, self._private / self._sonames[name], name, "$ORIGIN")
-        for library in ours:
-            name, soname = library.name, self._sonames[library.name]
-            file = self._lib / f"{name}.{self._version}"
-            self._copy(library, file, name, "$ORIGIN/blockyard" if library == main else "$ORIGIN")
-            (self._lib / soname).symlink_to(file.name)
-            (self._lib / name).symlink_to(soname)
-        self._keep_unversioned_name()
-
-    def _copy(self, source: Path, file: Path, name: str, search_path: str) -> None:
-        shutil.copyfile(source, file)
-        file.chmod(0o755)
-        # One change at a time: older releases of patchelf garble several.
-        for needed in run(self._patchelf, "--print-needed", file).split():
-            if needed in self._sonames:
-                run(self._patchelf, "--replace-needed", needed, self._sonames[needed], file)
-        run(self._patchelf, "--set-soname", self._sonames[name], file)
-        run(self._patchelf, "--set-rpath", search_path, file)
-
-    def _keep_unversioned_name(self) -> None:
-        """Makes the library need itself by its name in the build tree.
-
-        The Python package's plug-ins ask for that name. The loader now knows it as this copy's,
-        and so does not load a second copy, which would be a second allocator.
-        """
-        soname = self._sonames[MAIN_LIBRARY]
-        (self._private / MAIN_LIBRARY).symlink_to(f"../{soname}")
-        run(self._patchelf, "--add-needed", MAIN_LIBRARY, (self._lib / soname).resolve())
+def stage_shared_library(source: Path, lib: Path, version: str) -> None:
+    """`source` is named by its soname, such as libblockyard.so.0."""
+    file = lib / f"{source.stem}.{version}"
+    stage_file(source, file, version)
+    file.chmod(0o755)
+    (lib / source.name).symlink_to(file.name)
+    (lib / source.stem).symlink_to(source.name)
 
 
 def stage_file(source: Path, file: Path, version: str) -> None:
@@ -128,7 +61,6 @@ def stage_file(source: Path, file: Path, version: str) -> None:
     content = source.read_bytes()
     if source.suffix == ".in":
         content = content.replace(b"@VERSION@", version.encode())
-        content = content.replace(b"@MAJOR@", version.partition(".")[0].encode())
     file.write_bytes(content)
 
 
@@ -147,11 +79,11 @@ def install(prefix: Path) -> str:
     version, files, shim = read_manifest()
     os.umask(0o022)
     with tempfile.TemporaryDirectory() as scratch:
-        stage = Path(scratch, "stage")
-        libraries = Libraries(stage / "lib", version, find_patchelf(Path(scratch, "patchelf")))
-        libraries.add([file for file in files if file.suffix == ".so"])
+        stage = Path(scratch)
         for file in files:
-            if file.suffix != ".so":
+            if ".so" in file.suffixes:
+                stage_shared_library(file, stage / "lib", version)
+            else:
                 name = Path(file.name.removesuffix(".in"))
                 stage_file(file, stage / FOLDERS[name.suffix] / name, version)
         for name, file in shim.items():
