@@ -1,5 +1,6 @@
 """Three Equinox jobs. Each gives a function that makes one pass, and returns its results."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -111,27 +112,37 @@ def transformer() -> Pass:
     return _training(_initialized(_Transformer), lambda model, x: model(x)[0], batches)
 
 
+def _convolve(linear: Any, x: Any, stride: int) -> Any:
+    """3 by 3, as a product with patches. Untuned, cuDNN takes seconds for a step of this job."""
+    size = x.shape[1]
+    padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
+    patches = [
+        jax.lax.slice(padded, (0, i, j, 0), (len(x), i + size, j + size, x.shape[3]), (1, stride, stride, 1))
+        for i, j in itertools.product(range(3), repeat=2)
+    ]
+    return _apply(linear, jnp.concatenate(patches, -1))
+
+
 def convolution() -> Pass:
     """Training, with a smaller last batch."""
-    widths = 3, 64, 64, 128, 128, 256
+    widths, strides = (3, 64, 64, 128, 128, 256), (1, 2, 1, 2, 1)
 
     def make(key: Any) -> list[Any]:
-        pairs = zip(widths, widths[1:], (1, 1, 2, 1, 2), strict=False)
-        return [eqx.nn.Conv2d(a, b, 3, stride, padding=1, key=key) for a, b, stride in pairs]
+        return [eqx.nn.Linear(9 * a, b, key=key) for a, b in itertools.pairwise(widths)]
 
     def logits(layers: list[Any], images: Any) -> Any:
         x = images.astype("float32") / 255
-        for layer in layers:
-            x = jax.nn.relu(jax.vmap(layer)(x))
-        return x.mean((2, 3))
+        for layer, stride in zip(layers, strides, strict=True):
+            x = jax.nn.relu(_convolve(layer, x, stride))
+        return x.mean((1, 2))
 
     random = np.random.default_rng(2)
     batches = [
         (
-            random.integers(256, size=(size, 3, 128, 128), dtype="uint8"),
+            random.integers(256, size=(size, 128, 128, 3), dtype="uint8"),
             random.integers(widths[-1], size=size, dtype="int32"),
         )
-        for size in (192, 192, 192, 192, 192, 80)
+        for size in (128, 128, 128, 128, 128, 56)
     ]
     return _training(_initialized(make), logits, batches)
 

@@ -64,6 +64,15 @@ def test_gpu_command_buffers_follow_arrays_that_move_and_survive_emptying_the_ca
 
 
 @needs_gpu
+@isolated(XLA_FLAGS="--xla_gpu_autotune_level=0")
+def test_gpu_cudnn_convolves():
+    jax = served_jax()
+    images, weights = np.ones((4, 8, 32, 32), "float32"), np.ones((16, 8, 3, 3), "float32")
+    result = jax.lax.conv(images, weights, (1, 1), "VALID")
+    np.testing.assert_array_equal(result, np.full((4, 16, 30, 30), 8 * 3 * 3))
+
+
+@needs_gpu
 @isolated(BLOCKYARD_CONF="limit:1GiB")
 def test_gpu_running_out_is_jaxs_error_with_the_report_and_jax_goes_on():
     jax = served_jax()
