@@ -5,7 +5,7 @@ import random
 import torch
 from torch import nn
 
-GPU_BYTES = 5 * 2**30
+GPU_BYTES = 4.25 * 2**30
 WORDS, WIDTH, BATCH = 32_000, 1024, 8
 
 torch.cuda.set_per_process_memory_fraction(GPU_BYTES / torch.cuda.mem_get_info()[1])
