@@ -25,6 +25,7 @@
 #include "stats/dump.h"
 #include "stats/snapshot.h"
 #include "trace/recorder.h"
+#include "trace/summary.h"
 
 namespace blockyard::internal {
 namespace {
@@ -55,11 +56,17 @@ absl::StatusOr<Options> PlannedOptions(const Plans& plans)
   return options;
 }
 
-// Completes the trace and lists the live blocks. A forked child owns neither.
+// Completes the trace, and prints the summary and the live blocks. A forked
+// child owns none of these.
 void Conclude(Instance& instance) noexcept {
   Guard([&]() -> absl::Status {
     if (!instance.allocator.CheckProcess().ok()) return absl::OkStatus();
-    if (instance.recorder != nullptr) instance.recorder->StopQueueing();
+    if (instance.recorder != nullptr) instance.recorder->Finish();
+    if (instance.summary != nullptr) {
+      BLOCKYARD_ASSIGN_OR_RETURN(const std::string text,
+                                 instance.summary->Finish());
+      std::fputs(text.c_str(), stderr);
+    }
     if (instance.allocator.options().report_live) {
       BLOCKYARD_ASSIGN_OR_RETURN(const Snapshot snapshot,
                                  instance.scopes.TakeSnapshot());
@@ -96,6 +103,10 @@ absl::StatusOr<std::unique_ptr<Instance>> CreateInstance(Options options) {
     BLOCKYARD_ASSIGN_OR_RETURN(
         instance->recorder,
         Recorder::Start(options.record, instance->allocator, instance->scopes));
+  }
+  if (options.summary) {
+    BLOCKYARD_ASSIGN_OR_RETURN(instance->summary,
+                               Summary::Start(instance->allocator));
   }
   return instance;
 }

@@ -17,6 +17,7 @@
 namespace blockyard::internal {
 class Annotator;
 class Recorder;
+class Summary;
 }  // namespace blockyard::internal
 
 // What the C API's handle points to.
@@ -32,6 +33,7 @@ struct blockyard_allocator {  // NOLINT(readability-identifier-naming)
   std::atomic<bool> warned_of_spill = false;
   // Null unless their options are set.
   std::unique_ptr<blockyard::internal::Recorder> recorder;
+  std::unique_ptr<blockyard::internal::Summary> summary;
   std::unique_ptr<blockyard::internal::Annotator> annotator;
 };
 

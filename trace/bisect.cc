@@ -4,6 +4,8 @@
 #include <bit>
 #include <cstddef>
 #include <functional>
+#include <optional>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -44,6 +46,24 @@ absl::StatusOr<size_t> BisectLimit(
     }
   }
   return high * kFitPrecision;
+}
+
+absl::StatusOr<std::optional<size_t>> FindLargerLimitThatFails(
+    size_t smallest_limit, size_t peak_reserved_bytes,
+    absl::FunctionRef<absl::Status(size_t limit)> run_under) {
+  constexpr size_t kTries = 32;
+  // Each try is a whole replay, so none is spent on less than a 400th.
+  const size_t grain = RoundUp(smallest_limit / 400 + 1, kFitPrecision);
+  const size_t room = Excess(peak_reserved_bytes, smallest_limit);
+  size_t last_excess = 0;
+  for (size_t i = kTries; i > 0; --i) {
+    const size_t excess = RoundDown(room * i * i / (kTries * kTries), grain);
+    if (excess == 0 || excess == std::exchange(last_excess, excess)) continue;
+    const absl::Status status = run_under(smallest_limit + excess);
+    if (absl::IsResourceExhausted(status)) return smallest_limit + excess;
+    if (!status.ok()) return status;
+  }
+  return std::nullopt;
 }
 
 }  // namespace blockyard::internal

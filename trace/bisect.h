@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -24,6 +25,13 @@ absl::StatusOr<size_t> BisectLimit(
     size_t peak_requested_bytes, size_t peak_reserved_bytes,
     absl::FunctionRef<absl::Status(size_t limit)> run_under,
     const std::function<void(double)>& progress = nullptr);
+
+// For the same reason, a job can fail under a limit above `smallest_limit`.
+// This tries up to 32 on the way to `peak_reserved_bytes`, most of them near
+// the low end, and gives the largest under which it fails.
+absl::StatusOr<std::optional<size_t>> FindLargerLimitThatFails(
+    size_t smallest_limit, size_t peak_reserved_bytes,
+    absl::FunctionRef<absl::Status(size_t limit)> run_under);
 
 }  // namespace blockyard::internal
 

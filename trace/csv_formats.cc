@@ -123,7 +123,24 @@ class BlockyardRows {
 absl::Status ReadBlockyard(CsvTable& table, TraceBuilder& builder,
                            const ReadLimits& /*limits*/) {
   BlockyardRows rows(table, builder);
-  return table.ForEachRow([&] { return rows.ReadRow(); });
+  bool is_unfinished = false;
+  BLOCKYARD_RETURN_IF_ERROR(table.ForEachRow(
+      [&] { return rows.ReadRow(); },
+      [&](absl::string_view comment) {
+        if (absl::EqualsIgnoreCase(comment, kRecordingStarted)) {
+          is_unfinished = true;
+        } else if (absl::EqualsIgnoreCase(comment, kRecordingEnded)) {
+          is_unfinished = false;
+        }
+      }));
+  if (is_unfinished) {
+    builder.StopsEarly();
+    builder.Note(
+        "The recording is cut short: the disk was full, or its process is "
+        "still running or did not exit in the usual way. The rest of the job "
+        "may need more.");
+  }
+  return absl::OkStatus();
 }
 
 class RmmRows {
@@ -352,6 +369,7 @@ absl::StatusOr<TraceFile> ReadCsvTrace(InputFile& file,
   TraceBuilder builder(limits);
   BLOCKYARD_RETURN_IF_ERROR(format.read(table, builder, limits));
   if (const auto line = table.line_cut_short()) {
+    builder.StopsEarly();
     builder.Note(absl::StrCat("The last row, on line ", *line,
                               ", is cut short and was left out."));
   }

@@ -142,7 +142,9 @@ absl::Status CsvTable::CheckWidth() const {
   return absl::OkStatus();
 }
 
-absl::Status CsvTable::ForEachRow(absl::FunctionRef<absl::Status()> on_row) {
+absl::Status CsvTable::ForEachRow(
+    absl::FunctionRef<absl::Status()> on_row,
+    absl::FunctionRef<void(absl::string_view)> on_comment) {
   while (header_.back().empty()) header_.pop_back();
   size_t narrowest = header_.size();
   size_t empty_rows = 0;
@@ -152,6 +154,7 @@ absl::Status CsvTable::ForEachRow(absl::FunctionRef<absl::Status()> on_row) {
     const size_t line = lines_.number();
     BLOCKYARD_ASSIGN_OR_RETURN(const bool closed, SplitRow());
     if (closed && IsEmptyOrComment(cells_)) {
+      if (!cells_[0].empty()) on_comment(cells_[0]);
       if (++empty_rows <= limits_.empty_rows_in_a_run) continue;
       return AtLine(line, OverLimit(limits_.empty_rows_in_a_run, "empty rows"));
     }

@@ -40,7 +40,10 @@ class CsvTable {
 
   // Calls `on_row` for each row but empty ones and comments. Errors get their
   // line. A last row that was cut short is left out.
-  absl::Status ForEachRow(absl::FunctionRef<absl::Status()> on_row);
+  absl::Status ForEachRow(
+      absl::FunctionRef<absl::Status()> on_row,
+      absl::FunctionRef<void(absl::string_view)> on_comment =
+          [](absl::string_view) {});
   std::optional<size_t> line_cut_short() const { return line_cut_short_; }
 
   // The current row's cells.

@@ -17,9 +17,9 @@
 
 namespace blockyard::internal {
 
-absl::StatusOr<size_t> FindSmallestLimit(
-    const Trace& trace, Driver& driver, Options options,
-    const std::function<void(double)>& progress) {
+absl::StatusOr<Fit> FitTrace(const Trace& trace, Driver& driver,
+                             Options options,
+                             const std::function<void(double)>& progress) {
   size_t peak_reserved_bytes = 0;
   const auto replay_under = [&](size_t bytes) -> absl::Status {
     options.limit = {.bytes = bytes};
@@ -32,8 +32,16 @@ absl::StatusOr<size_t> FindSmallestLimit(
                : absl::ResourceExhaustedError(result.out_of_memory_message);
   };
   BLOCKYARD_RETURN_IF_ERROR(replay_under(SIZE_MAX));
-  return BisectLimit(Excess(trace.peak_requested_bytes, options.SpillBytes()),
-                     peak_reserved_bytes, replay_under, progress);
+  Fit fit = {.peak_reserved_bytes = peak_reserved_bytes};
+  BLOCKYARD_ASSIGN_OR_RETURN(
+      fit.limit_bytes,
+      BisectLimit(Excess(trace.peak_requested_bytes, options.SpillBytes()),
+                  fit.peak_reserved_bytes, replay_under, progress));
+  BLOCKYARD_ASSIGN_OR_RETURN(
+      fit.failing_limit_bytes,
+      FindLargerLimitThatFails(fit.limit_bytes, fit.peak_reserved_bytes,
+                               replay_under));
+  return fit;
 }
 
 }  // namespace blockyard::internal

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 
 #include "absl/status/statusor.h"
 #include "allocator/options.h"
@@ -12,12 +13,18 @@
 
 namespace blockyard::internal {
 
-// The smallest limit under which `trace` completes on device 0 of a fresh
-// allocator, as BisectLimit finds it. ResourceExhausted if the whole device is
-// too small.
+struct Fit {
+  size_t peak_reserved_bytes = 0;  // With no limit.
+  size_t limit_bytes = 0;          // The smallest, as BisectLimit finds it.
+  // The largest limit above that under which the trace was seen to fail.
+  std::optional<size_t> failing_limit_bytes;
+};
+
+// Replays `trace` under many limits, each time on device 0 of a fresh
+// allocator. ResourceExhausted if the whole device is too small.
 //
 // `options.limit` is ignored. `progress` gets the share done, from 0 to 1.
-absl::StatusOr<size_t> FindSmallestLimit(
+absl::StatusOr<Fit> FitTrace(
     const Trace& trace, Driver& driver, Options options = {},
     const std::function<void(double)>& progress = nullptr);
 

@@ -4,8 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -14,6 +12,8 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "base/status_macros.h"
+#include "trace/input_file.h"
+#include "trace/plain_data.h"
 #include "trace/read_limits.h"
 #include "trace/text.h"
 
@@ -90,7 +90,7 @@ uint64_t LittleEndian(absl::string_view bytes) {
 // The pickle stack machine, without the instructions that make objects.
 class PickleParser {
  public:
-  using Value = Pickle::Value;
+  using Value = PlainData::Value;
   using Containers = std::deque<std::vector<Value>>;
 
   // Adds the lists and dicts that it meets to `containers`.
@@ -113,7 +113,7 @@ class PickleParser {
   }
 
  private:
-  using Kind = Pickle::Kind;
+  using Kind = PlainData::Kind;
 
   absl::Status Step() {
     BLOCKYARD_ASSIGN_OR_RETURN(const uint64_t code, TakeUnsigned(1));
@@ -223,15 +223,15 @@ class PickleParser {
   // One byte of pickle can make dozens in memory.
   absl::Status Charge(size_t bytes) {
     bytes_in_memory_ += bytes;
-    if (bytes_in_memory_ <= limits_.pickle_bytes_in_memory) {
+    if (bytes_in_memory_ <= limits_.data_bytes_in_memory) {
       return absl::OkStatus();
     }
-    return OverLimit(limits_.pickle_bytes_in_memory, "bytes of unpickled data");
+    return OverLimit(limits_.data_bytes_in_memory, "bytes of unpickled data");
   }
 
   absl::Status CheckNesting(size_t depth) const {
-    if (depth <= limits_.pickle_nesting) return absl::OkStatus();
-    return OverLimit(limits_.pickle_nesting, "levels of nesting");
+    if (depth <= limits_.data_nesting) return absl::OkStatus();
+    return OverLimit(limits_.data_nesting, "levels of nesting");
   }
 
   absl::Status Push(Value value) {
@@ -345,24 +345,16 @@ class PickleParser {
 
 }  // namespace
 
-absl::StatusOr<Pickle> Pickle::Parse(std::string bytes,
+absl::StatusOr<PlainData> ReadPickle(InputFile& file,
                                      const ReadLimits& limits) {
-  Pickle pickle;
-  pickle.bytes_ = std::move(bytes);
+  PlainData data;
+  while (!file.chunk().empty()) {
+    absl::StrAppend(&data.texts, file.chunk());
+    BLOCKYARD_RETURN_IF_ERROR(file.NextChunk());
+  }
   BLOCKYARD_ASSIGN_OR_RETURN(
-      pickle.root_,
-      PickleParser(pickle.bytes_, limits, pickle.containers_).Run());
-  return pickle;
-}
-
-absl::string_view Pickle::Text(Value value) const {
-  if (value.kind != Kind::kText) return {};
-  return absl::string_view(bytes_).substr(value.number, value.length);
-}
-
-absl::Span<const Pickle::Value> Pickle::Items(Value value) const {
-  if (value.kind != Kind::kList && value.kind != Kind::kDict) return {};
-  return containers_[value.number];
+      data.root, PickleParser(data.texts, limits, data.containers).Run());
+  return data;
 }
 
 }  // namespace blockyard::internal

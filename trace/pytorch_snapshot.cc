@@ -16,9 +16,9 @@
 #include "absl/strings/string_view.h"
 #include "absl/types/span.h"
 #include "base/status_macros.h"
-#include "trace/input_file.h"
-#include "trace/pickle.h"
+#include "trace/plain_data.h"
 #include "trace/read_limits.h"
+#include "trace/reserved_history.h"
 #include "trace/text.h"
 #include "trace/trace.h"
 #include "trace/trace_builder.h"
@@ -26,30 +26,53 @@
 namespace blockyard::internal {
 namespace {
 
-using Kind = Pickle::Kind;
-using Value = Pickle::Value;
+using Kind = PlainData::Kind;
+using Value = PlainData::Value;
 
 // Shared values would let a small pickle cost unbounded time without these.
 constexpr size_t kMaxKeys = 64;
 constexpr size_t kMaxFramesInLabel = 16;
 constexpr size_t kMaxNameBytes = 200;
 
+// The most that was live, without the request that failed.
+uint64_t PeakServedBytes(const Trace& trace) {
+  uint64_t live = 0;
+  uint64_t peak = 0;
+  const size_t end = trace.fatal_request.has_value() ? trace.fatal_request->row
+                                                     : trace.rows.size();
+  for (const Row row : absl::MakeConstSpan(trace.rows).first(end)) {
+    if (row.action == Action::kAlloc) live += row.bytes;
+    if (row.action == Action::kFree) live -= row.bytes;
+    peak = std::max(peak, live);
+  }
+  return peak;
+}
+
+ReservedHistory::Event::Kind KindOf(absl::string_view action) {
+  using enum ReservedHistory::Event::Kind;
+  if (action == "alloc") return kAlloc;
+  if (action == "free_completed") return kFree;
+  if (action == "segment_alloc" || action == "segment_map") return kMap;
+  if (action == "segment_free" || action == "segment_unmap") return kUnmap;
+  return kOther;
+}
+
 // A snapshot has the latest events of each device, and the segments and blocks
 // at the end. What the events do not explain was there at the start.
 class SnapshotReader {
  public:
-  SnapshotReader(const Pickle& pickle, const ReadLimits& limits)
-      : pickle_(pickle), limits_(limits), builder_(limits) {}
+  SnapshotReader(const PlainData& data, const ReadLimits& limits)
+      : data_(data), limits_(limits), builder_(limits) {}
 
   absl::StatusOr<TraceFile> Read() && {
-    const Value root = pickle_.root();
+    const Value root = data_.root;
     const Value traces = Get(root, "device_traces");
     // torch.cuda.memory_snapshot() gives just the list of segments.
     const Value segments =
         root.kind == Kind::kList ? root : Get(root, "segments");
     if (traces.kind != Kind::kList && segments.kind != Kind::kList) {
       return absl::InvalidArgumentError(
-          "the pickle is not a PyTorch memory snapshot: it has no list of "
+          "this is not a PyTorch memory snapshot: it has no list of "
           "\"segments\" or \"device_traces\"");
     }
     uint64_t device = 0;
@@ -59,36 +82,54 @@ class SnapshotReader {
     BLOCKYARD_RETURN_IF_ERROR(ForEach("segment", segments, [&](Value segment) {
       return ReadSegment(segment);
     }));
-    for (const auto& [number, state] : devices_) {
-      if (state.reserved_at_end == 0 && state.peak_growth == 0) continue;
-      const int64_t at_start =
-          std::max(state.reserved_at_end - state.growth, -state.least_growth);
-      BLOCKYARD_RETURN_IF_ERROR(
-          builder_.SawReserved(number, at_start + state.peak_growth));
-    }
-    if (!has_events_) {
-      builder_.Note(
-          "The snapshot has no history, only the blocks live at its end. Call "
-          "torch.cuda.memory._record_memory_history() to record one.");
-    }
-    return std::move(builder_).Finish("pytorch-snapshot");
+    return Finish();
   }
 
  private:
   struct Device {
     absl::flat_hash_map<uint64_t, uint64_t> live_ids;  // By address.
-    // Of reserved bytes, since the first event.
-    int64_t growth = 0;
-    int64_t peak_growth = 0;
-    int64_t least_growth = 0;
-    int64_t reserved_at_end = 0;
+    ReservedHistory reserved;
+    uint64_t peak_reserved_bytes = 0;  // 0 if it is not known.
   };
+
+  absl::StatusOr<TraceFile> Finish() {
+    for (auto& [number, device] : devices_) {
+      const auto levels = std::move(device.reserved).Finish();
+      if (!levels.has_value()) continue;
+      device.peak_reserved_bytes = levels->peak;
+      if (levels->at_start > 0) {
+        BLOCKYARD_RETURN_IF_ERROR(builder_.BeginsLate(number));
+      }
+    }
+    BLOCKYARD_ASSIGN_OR_RETURN(TraceFile file,
+                               std::move(builder_).Finish("pytorch-snapshot"));
+    bool is_whole = true;
+    for (Trace& trace : file.traces) {
+      is_whole = is_whole && trace.coverage == Coverage::kWhole;
+      // Less than was live means that the history lacks events about segments.
+      const uint64_t peak = devices_[trace.device].peak_reserved_bytes;
+      if (peak > 0 && peak >= PeakServedBytes(trace)) {
+        trace.recorded_peak_reserved_bytes = peak;
+      }
+    }
+    if (!has_events_) {
+      file.notes = {
+          "The snapshot has no history, only the blocks live at its end."};
+    }
+    if (!is_whole) {
+      file.notes.emplace_back(
+          "For a whole history, call "
+          "torch.cuda.memory._record_memory_history(max_entries=10_000_000) "
+          "before the job's first use of the GPU.");
+    }
+    return file;
+  }
 
   Value Get(Value dict, absl::string_view key) const {
     if (dict.kind != Kind::kDict) return {};
-    const auto items = pickle_.Items(dict).subspan(0, 2 * kMaxKeys);
+    const auto items = data_.Items(dict).subspan(0, 2 * kMaxKeys);
     for (size_t i = 0; i < items.size(); i += 2) {
-      if (pickle_.Text(items[i]) == key) return items[i + 1];
+      if (data_.Text(items[i]) == key) return items[i + 1];
     }
     return {};
   }
@@ -112,7 +153,7 @@ class SnapshotReader {
       return absl::InvalidArgumentError(
           absl::StrCat("the ", what, "s are not in a list"));
     }
-    const absl::Span<const Value> items = pickle_.Items(list);
+    const absl::Span<const Value> items = data_.Items(list);
     entries_ += items.size();
     if (entries_ > limits_.rows) return OverLimit(limits_.rows, "rows");
     for (size_t i = 0; i < items.size(); ++i) {
@@ -124,27 +165,22 @@ class SnapshotReader {
   }
 
   absl::string_view Action(Value event) const {
-    return pickle_.Text(Get(event, "action"));
+    return data_.Text(Get(event, "action"));
   }
 
   absl::Status ReadEvents(uint64_t device, Value events) {
     // A block that other streams use is held until its free completes.
     const bool has_completions = std::ranges::any_of(
-        pickle_.Items(events),
+        data_.Items(events),
         [&](Value event) { return Action(event) == "free_completed"; });
     const absl::string_view free =
         has_completions ? "free_completed" : "free_requested";
-    return ForEach("event", events, [&](Value event) {
+    return ForEach("event", events, [&](Value event) -> absl::Status {
       has_events_ = true;
       const absl::string_view action = Action(event);
+      BLOCKYARD_RETURN_IF_ERROR(ReadReserved(device, KindOf(action), event));
       if (action == "alloc") return ReadAlloc(device, event);
       if (action == free || action == "free") return ReadFree(device, event);
-      if (action == "segment_alloc" || action == "segment_map") {
-        return ReadGrowth(device, event, 1);
-      }
-      if (action == "segment_free" || action == "segment_unmap") {
-        return ReadGrowth(device, event, -1);
-      }
       if (action == "oom") return ReadFailure(device, event);
       return action.empty() ? absl::InvalidArgumentError("it has no \"action\"")
                             : absl::OkStatus();
@@ -187,24 +223,17 @@ class SnapshotReader {
     return builder_.Free(block.id);
   }
 
-  // Adds to a running total, which stays far from overflow.
-  static absl::Status Add(int64_t& total, uint64_t bytes, int sign) {
-    if (bytes <= Row::kMaxBytes) {
-      total += sign * static_cast<int64_t>(bytes);
-      if (std::cmp_less_equal(std::max(total, -total), Row::kMaxBytes)) {
-        return absl::OkStatus();
-      }
+  absl::Status ReadReserved(uint64_t device, ReservedHistory::Event::Kind kind,
+                            Value event) {
+    using enum ReservedHistory::Event::Kind;
+    const auto number = [&](absl::string_view key) {
+      return NumberOr(event, key, 0).value_or(0);
+    };
+    if (kind == kMap || kind == kUnmap) {
+      BLOCKYARD_RETURN_IF_ERROR(Number(event, "size").status());
     }
-    return OverLimit(Row::kMaxBytes, "bytes in segments");
-  }
-
-  absl::Status ReadGrowth(uint64_t device, Value event, int sign) {
-    BLOCKYARD_ASSIGN_OR_RETURN(const uint64_t bytes, Number(event, "size"));
-    Device& state = devices_[device];
-    BLOCKYARD_RETURN_IF_ERROR(Add(state.growth, bytes, sign));
-    state.peak_growth = std::max(state.peak_growth, state.growth);
-    state.least_growth = std::min(state.least_growth, state.growth);
-    return absl::OkStatus();
+    return devices_[device].reserved.Add(
+        {kind, number("addr"), number("size"), number("time_us")});
   }
 
   absl::Status ReadSegment(Value segment) {
@@ -216,7 +245,7 @@ class SnapshotReader {
                                Number(segment, "total_size"));
     BLOCKYARD_ASSIGN_OR_RETURN(uint64_t next, Number(segment, "address"));
     Device& state = devices_[device];
-    BLOCKYARD_RETURN_IF_ERROR(Add(state.reserved_at_end, total, 1));
+    BLOCKYARD_RETURN_IF_ERROR(state.reserved.AddSegmentAtEnd(next, total));
     return ForEach(
         "block", Get(segment, "blocks"), [&](Value entry) -> absl::Status {
           // Older releases leave out "address" and "requested_size".
@@ -225,7 +254,7 @@ class SnapshotReader {
           BLOCKYARD_ASSIGN_OR_RETURN(const uint64_t size,
                                      Number(entry, "size"));
           next = address + size;
-          if (!absl::StartsWith(pickle_.Text(Get(entry, "state")), "active") ||
+          if (!absl::StartsWith(data_.Text(Get(entry, "state")), "active") ||
               !state.live_ids.emplace(address, next_id_).second) {
             return absl::OkStatus();
           }
@@ -247,14 +276,14 @@ class SnapshotReader {
     }
     std::string text;
     size_t count = 0;
-    for (const Value frame : pickle_.Items(frames)) {
-      const absl::string_view file = pickle_.Text(Get(frame, "filename"));
+    for (const Value frame : data_.Items(frames)) {
+      const absl::string_view file = data_.Text(Get(frame, "filename"));
       if (IsNative(file)) continue;
       absl::StrAppend(
           &text, text.empty() ? "" : "\n",
           file.substr(file.size() - std::min(file.size(), kMaxNameBytes)), ":",
           NumberOr(frame, "line", 0).value_or(0), ": ",
-          pickle_.Text(Get(frame, "name")).substr(0, kMaxNameBytes));
+          data_.Text(Get(frame, "name")).substr(0, kMaxNameBytes));
       if (++count == kMaxFramesInLabel) break;
     }
     BLOCKYARD_ASSIGN_OR_RETURN(const uint32_t label, builder_.Label(text));
@@ -268,7 +297,7 @@ class SnapshotReader {
     return file.empty();
   }
 
-  const Pickle& pickle_;
+  const PlainData& data_;
   const ReadLimits& limits_;
   TraceBuilder builder_;
   std::map<uint64_t, Device> devices_;
@@ -280,16 +309,9 @@ class SnapshotReader {
 
 }  // namespace
 
-absl::StatusOr<TraceFile> ReadPyTorchSnapshot(InputFile& file,
+absl::StatusOr<TraceFile> ReadPyTorchSnapshot(const PlainData& data,
                                               const ReadLimits& limits) {
-  std::string bytes;
-  while (!file.chunk().empty()) {
-    absl::StrAppend(&bytes, file.chunk());
-    BLOCKYARD_RETURN_IF_ERROR(file.NextChunk());
-  }
-  BLOCKYARD_ASSIGN_OR_RETURN(const Pickle pickle,
-                             Pickle::Parse(std::move(bytes), limits));
-  return SnapshotReader(pickle, limits).Read();
+  return SnapshotReader(data, limits).Read();
 }
 
 }  // namespace blockyard::internal

@@ -2,14 +2,14 @@
 #define BLOCKYARD_TRACE_PYTORCH_SNAPSHOT_H_
 
 #include "absl/status/statusor.h"
-#include "trace/input_file.h"
+#include "trace/plain_data.h"
 #include "trace/read_limits.h"
 #include "trace/trace.h"
 
 namespace blockyard::internal {
 
-// Reads what torch.cuda.memory._dump_snapshot writes.
-absl::StatusOr<TraceFile> ReadPyTorchSnapshot(InputFile& file,
+// Reads what torch.cuda.memory._snapshot gives.
+absl::StatusOr<TraceFile> ReadPyTorchSnapshot(const PlainData& data,
                                               const ReadLimits& limits);
 
 }  // namespace blockyard::internal

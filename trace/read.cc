@@ -6,8 +6,12 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/string_view.h"
+#include "base/status_macros.h"
 #include "trace/csv_formats.h"
 #include "trace/input_file.h"
+#include "trace/json_file.h"
+#include "trace/pickle.h"
+#include "trace/plain_data.h"
 #include "trace/pytorch_snapshot.h"
 #include "trace/read_limits.h"
 #include "trace/text.h"
@@ -20,7 +24,13 @@ absl::StatusOr<TraceFile> ReadByContent(InputFile& file,
                                         const ReadLimits& limits) {
   const absl::string_view start = file.chunk();
   if (start.empty()) return absl::InvalidArgumentError("the file is empty");
-  if (absl::StartsWith(start, "\x80")) return ReadPyTorchSnapshot(file, limits);
+  const bool is_pickle = absl::StartsWith(start, "\x80");
+  if (is_pickle || StartsLikeJson(start)) {
+    BLOCKYARD_ASSIGN_OR_RETURN(
+        const PlainData data,
+        is_pickle ? ReadPickle(file, limits) : ReadJson(file, limits));
+    return ReadPyTorchSnapshot(data, limits);
+  }
   if (absl::StartsWith(start, "PK\x03\x04")) {
     return absl::InvalidArgumentError(
         "this is a zip archive, such as a workbook or the output of "

@@ -21,8 +21,9 @@ struct ReadLimits {
   size_t rows = 50'000'000;
   size_t devices = 256;
   size_t label_bytes = 256 * kMiB;  // Of all distinct labels together.
-  size_t pickle_nesting = 64;
-  size_t pickle_bytes_in_memory = 4 * kGiB;
+  // Of a pickle or a JSON file.
+  size_t data_nesting = 64;
+  size_t data_bytes_in_memory = 4 * kGiB;
 };
 
 inline absl::Status OverLimit(size_t limit, absl::string_view of_what) {

@@ -1,37 +1,25 @@
 #include "trace/recorder.h"
 
-#include <pthread.h>
-
 #include <atomic>
 #include <chrono>
-#include <condition_variable>
-#include <csignal>
-#include <cstddef>
-#include <cstdio>
 #include <memory>
-#include <new>
+#include <span>
 #include <string>
-#include <thread>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/inspect/scopes.h"
 #include "allocator/types.h"
 #include "base/ids.h"
-#include "base/mutex.h"
-#include "base/range.h"
 #include "base/status_macros.h"
+#include "trace/python_stacks.h"
 #include "trace/recorder_file.h"
 
 namespace blockyard::internal {
 namespace {
 
 constexpr std::chrono::milliseconds kWriteDelay(5);
-// Callers that get this far ahead of the disk wait for it.
-constexpr size_t kMaxQueued = size_t{1} << 18;
-constexpr size_t kPrefetchBytes = 512;
 
 }  // namespace
 
@@ -48,111 +36,54 @@ absl::StatusOr<std::unique_ptr<Recorder>> Recorder::Start(
 
 Recorder::Recorder(std::unique_ptr<RecorderFile> file, Allocator& allocator,
                    const Scopes& scopes)
-    : allocator_(allocator), scopes_(scopes), file_(std::move(file)) {
-  WriteQueue();  // The header.
-  // The thread inherits a full mask, so that it takes none of the job's
-  // signals.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const absl::Cleanup restore = [&before] {
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
-  };
-  writer_ = std::thread(&Recorder::WriteUntilStopped, this);
+    : allocator_(allocator),
+      scopes_(scopes),
+      stacks_(allocator.options().record_stacks ? PythonStacks::Find()
+                                                : nullptr),
+      file_(std::move(file)),
+      queue_("recording", kWriteDelay,
+             [this](std::span<const RecordedCall> calls) {
+               return file_->Write(calls);
+             }) {
+  queue_.Drain();  // The header.
 }
 
 Recorder::~Recorder() {
   allocator_.RemoveObserver({Notify, this}).IgnoreError();
-  StopQueueing();
+  Finish();
 }
 
-void Recorder::StopQueueing() {
-  {
-    const ScopedLock lock(queue_lock_);
-    if (std::exchange(stopped_, true)) return;
-  }
-  changed_.notify_one();
-  writer_.join();
-  WriteQueue();
+void Recorder::EndStep() { queue_.Push({.mark = RecordedCall::Mark::kStep}); }
+
+void Recorder::Finish() {
+  if (finished_.exchange(true)) return;
+  queue_.Push({.mark = RecordedCall::Mark::kEnd});
+  queue_.Stop();
 }
 
 void Recorder::Notify(void* context, const Event& event) {
   auto& recorder = *static_cast<Recorder*>(context);
-  if (event.device == kHostDevice ||
-      recorder.failed_.load(std::memory_order_relaxed)) {
-    return;
-  }
-  try {
-    recorder.Queue(event);
-  } catch (const std::bad_alloc&) {
-    recorder.GiveUp();
-  }
-}
-
-void Recorder::GiveUp() {
-  if (failed_.exchange(true)) return;
-  std::fputs("blockyard: stopped recording: out of host memory\n", stderr);
-}
-
-void Recorder::Queue(const Event& event) {
+  if (event.device == kHostDevice || recorder.queue_.has_failed()) return;
   const bool allocated = event.kind == Event::Kind::kAllocate;
   const bool failed = event.kind == Event::Kind::kOutOfMemory;
-  const std::string* scope =
-      allocated || failed ? scopes_.CurrentName() : nullptr;
+  recorder.queue_.Push(
+      {.kind = event.kind,
+       .device = event.device,
+       .id = event.id,
+       .bytes = event.range.bytes,
+       .stream = event.stream,
+       .scope = allocated || failed ? recorder.CurrentName() : nullptr});
 
-  size_t queued = 0;
-  bool urgent = false;
-  {
-    const ScopedLock lock(queue_lock_);
-    queue_.emplace_back() = {.kind = event.kind,
-                             .device = event.device,
-                             .id = event.id,
-                             .bytes = event.range.bytes,
-                             .stream = event.stream,
-                             .scope = scope};
-    queued = queue_.size();
-    // The writer's core had this memory last.
-    __builtin_prefetch(ToPointer(ToAddress(&queue_.back()) + kPrefetchBytes),
-                       1);
-    if (event.kind == Event::Kind::kReserve) grew_ = true;
-    urgent = (allocated && std::exchange(grew_, false)) || failed || stopped_ ||
-             queued >= kMaxQueued;
-  }
-
-  if (urgent) {
-    WriteQueue();
-  } else if (queued == 1) {
-    changed_.notify_one();
+  std::atomic<bool>& grew = recorder.grew_;
+  if (event.kind == Event::Kind::kReserve) grew = true;
+  if (failed || (allocated && grew && grew.exchange(false))) {
+    recorder.queue_.Drain();
   }
 }
 
-void Recorder::WriteQueue() {
-  const ScopedLock file_lock(file_mutex_);
-  {
-    const ScopedLock lock(queue_lock_);
-    batch_.swap(queue_);
-  }
-  try {
-    if (!failed_ && !file_->Write(batch_)) failed_ = true;
-  } catch (const std::bad_alloc&) {
-    GiveUp();
-  }
-  batch_.clear();
-}
-
-void Recorder::WriteUntilStopped() {
-  while (AwaitCalls()) WriteQueue();
-}
-
-bool Recorder::AwaitCalls() {
-  const ScopedLock lock(queue_lock_);
-  while (!stopped_ && queue_.empty()) changed_.wait(queue_lock_);
-  const auto due = std::chrono::steady_clock::now() + kWriteDelay;
-  while (!stopped_) {
-    if (changed_.wait_until(queue_lock_, due) == std::cv_status::timeout) break;
-  }
-  return !stopped_;
+const std::string* Recorder::CurrentName() {
+  const std::string* scope = scopes_.CurrentName();
+  return scope != nullptr || stacks_ == nullptr ? scope : stacks_->Current();
 }
 
 }  // namespace blockyard::internal

@@ -2,20 +2,15 @@
 #define BLOCKYARD_TRACE_RECORDER_H_
 
 #include <atomic>
-#include <condition_variable>
 #include <memory>
 #include <string>
-#include <thread>
-#include <vector>
 
-#include "absl/base/optimization.h"
-#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/inspect/scopes.h"
 #include "allocator/types.h"
-#include "base/mutex.h"
-#include "base/spin_lock.h"
+#include "trace/call_queue.h"
+#include "trace/python_stacks.h"
 #include "trace/recorder_file.h"
 
 namespace blockyard::internal {
@@ -28,9 +23,8 @@ namespace blockyard::internal {
 // A mapped file would lose nothing at all, but where a disk is full or the file
 // is truncated, it ends the job with SIGBUS.
 //
-// Thread-safe. Must not be used or destroyed in a forked child. Aligned, so
-// that callers share no cache line with the file that the thread writes.
-class alignas(ABSL_CACHELINE_SIZE) Recorder {
+// Thread-safe. Must not be used or destroyed in a forked child.
+class Recorder {
  public:
   // `allocator` must be unused so far. It and `scopes` must outlive the result,
   // which is null if the disk is full already.
@@ -41,36 +35,26 @@ class alignas(ABSL_CACHELINE_SIZE) Recorder {
   Recorder& operator=(const Recorder&) = delete;
   ~Recorder();
 
-  // For the end of the process: writes the queue, and later calls at once.
-  void StopQueueing();
+  void EndStep();
+  // For the end of the process: marks the trace as whole, and writes the queue.
+  // Later calls are written at once.
+  void Finish();
 
  private:
   Recorder(std::unique_ptr<RecorderFile> file, Allocator& allocator,
            const Scopes& scopes);
 
   static void Notify(void* context, const Event& event);
-  void Queue(const Event& event);
-  void GiveUp();
-  void WriteQueue();
-  void WriteUntilStopped();
-  // Waits until the queue has had calls for a moment. False once it is stopped.
-  bool AwaitCalls();
+  // The name for a request of this thread, or null.
+  const std::string* CurrentName();
 
   Allocator& allocator_;
   const Scopes& scopes_;
-  std::atomic<bool> failed_ = false;
-
-  Mutex file_mutex_;  // Taken before queue_lock_.
-  const std::unique_ptr<RecorderFile> file_ ABSL_PT_GUARDED_BY(file_mutex_);
-  std::vector<RecordedCall> batch_ ABSL_GUARDED_BY(file_mutex_);
-
-  SpinLock queue_lock_;
-  std::condition_variable_any changed_;
-  std::vector<RecordedCall> queue_ ABSL_GUARDED_BY(queue_lock_);
-  bool grew_ ABSL_GUARDED_BY(queue_lock_) = false;  // Since the last request.
-  bool stopped_ ABSL_GUARDED_BY(queue_lock_) = false;
-
-  std::thread writer_;
+  const std::unique_ptr<PythonStacks> stacks_;  // Null unless they are wanted.
+  const std::unique_ptr<RecorderFile> file_;    // Only queue_'s sink uses it.
+  std::atomic<bool> grew_ = false;              // Since the last request.
+  std::atomic<bool> finished_ = false;
+  CallQueue<RecordedCall> queue_;
 };
 
 }  // namespace blockyard::internal

@@ -33,6 +33,7 @@
 #include "base/range.h"
 #include "driver/types.h"
 #include "stats/escape.h"
+#include "trace/trace.h"
 
 namespace blockyard::internal {
 namespace {
@@ -128,6 +129,7 @@ RecorderFile::RecorderFile(int descriptor, std::string path, int device_count)
       end_(buffer_.data()),
       reserved_(device_count) {
   Append("# blockyard trace version 1\naction,id,bytes,stream,device,scope\n");
+  AppendBareRow(kRecordingStarted);
 }
 
 RecorderFile::~RecorderFile() { close(descriptor_); }
@@ -149,7 +151,17 @@ inline void RecorderFile::Append(uint64_t number, char then) {
   *end_++ = then;
 }
 
+void RecorderFile::AppendBareRow(std::string_view cell) {
+  Append(cell);
+  Append(",,,,,\n");
+}
+
 void RecorderFile::AppendRow(const RecordedCall& call) {
+  if (call.mark != RecordedCall::Mark::kNone) {
+    AppendBareRow(call.mark == RecordedCall::Mark::kStep ? "step"
+                                                         : kRecordingEnded);
+    return;
+  }
   // Each device counts its own blocks, but a trace's ids are shared.
   const uint64_t id = call.id * reserved_.size() + call.device;
   const Address stream =

@@ -14,8 +14,11 @@
 
 namespace blockyard::internal {
 
-// What a trace needs of an Event.
+// What a trace needs of an Event, or else a mark between events.
 struct RecordedCall {
+  enum class Mark : uint8_t { kNone, kStep, kEnd };
+
+  Mark mark = Mark::kNone;
   Event::Kind kind = Event::Kind::kAllocate;
   int device = 0;
   uint64_t id = 0;
@@ -44,6 +47,8 @@ class RecorderFile {
 
  private:
   void AppendRow(const RecordedCall& call);
+  // A row that has only its first cell.
+  void AppendBareRow(std::string_view cell);
   void Append(std::string_view text);
   void Append(uint64_t number, char then);
   bool Flush();

@@ -36,6 +36,13 @@ struct FailedRequest {
   uint64_t live_bytes = 0;  // Before it.
 };
 
+// How much of a job its trace shows.
+enum class Coverage : uint8_t {
+  kWhole,   // As far as the file says.
+  kPart,    // It begins after the job did, or stops before the job did.
+  kMoment,  // It begins so late that it has the whole life of no block.
+};
+
 // The calls made for one device. Invariant: kFree and kRecord rows name live
 // blocks, and kAlloc rows name vacant slots. Blocks may be left live.
 struct Trace {
@@ -44,11 +51,17 @@ struct Trace {
   uint32_t slot_count = 0;
   uint32_t stream_count = 1;
   uint64_t peak_requested_bytes = 0;
+  Coverage coverage = Coverage::kWhole;
   // What the recording allocator held at most, if the file says.
   std::optional<uint64_t> recorded_peak_reserved_bytes;
   // The job's last request, if that failed.
   std::optional<FailedRequest> fatal_request;
 };
+
+// Comments in a recording. One that has the first but not the second stopped
+// before its process ended.
+inline constexpr char kRecordingStarted[] = "# recording started";
+inline constexpr char kRecordingEnded[] = "# recording ended";
 
 struct TraceFile {
   // "blockyard", "pytorch-snapshot", "rmm" or "minimalloc".

@@ -93,10 +93,11 @@ absl::Status TraceBuilder::AddBlock(const Block& block, bool at_start) {
     row.slot = device->vacant_slots.back();
     device->vacant_slots.pop_back();
   }
-  if (!live_.emplace(block.id, LiveBlock{device, row}).second) {
+  if (!live_.emplace(block.id, LiveBlock{device, row, at_start}).second) {
     return absl::InvalidArgumentError(
         absl::StrCat("block ", block.id, " is allocated while still live"));
   }
+  device->begins_late |= at_start;
   return Append(at_start ? device->rows_at_start : device->trace.rows, row);
 }
 
@@ -114,8 +115,9 @@ absl::Status TraceBuilder::Fail(const Block& request) {
 absl::Status TraceBuilder::Free(uint64_t id) {
   const auto it = live_.find(id);
   if (it == live_.end()) return NotLive(id);
-  auto [device, row] = it->second;
+  auto [device, row, at_start] = it->second;
   live_.erase(it);
+  device->has_whole_life |= !at_start;
   device->vacant_slots.push_back(row.slot);
   row.action = Action::kFree;
   return Append(device->trace.rows, row);
@@ -125,7 +127,7 @@ absl::Status TraceBuilder::Record(uint64_t id, uint64_t stream,
                                   bool even_if_own) {
   const auto it = live_.find(id);
   if (it == live_.end()) return NotLive(id);
-  auto [device, row] = it->second;
+  auto [device, row, at_start] = it->second;
   BLOCKYARD_ASSIGN_OR_RETURN(const uint32_t user, FindStream(*device, stream));
   if (user == row.stream && !even_if_own) return absl::OkStatus();
   row.stream = user;
@@ -155,6 +157,12 @@ absl::Status TraceBuilder::SawReserved(uint64_t device, uint64_t bytes) {
   return absl::OkStatus();
 }
 
+absl::Status TraceBuilder::BeginsLate(uint64_t device) {
+  BLOCKYARD_ASSIGN_OR_RETURN(Device* const found, FindDevice(device));
+  found->begins_late = true;
+  return absl::OkStatus();
+}
+
 void TraceBuilder::Note(std::string sentence) {
   notes_.push_back(std::move(sentence));
 }
@@ -169,6 +177,7 @@ absl::StatusOr<TraceFile> TraceBuilder::Finish(absl::string_view format) && {
                       device.rows_at_start.end());
     SettleFailures(device);
     if (trace.slot_count == 0) continue;
+    SettleCoverage(device);
     BLOCKYARD_ASSIGN_OR_RETURN(trace.peak_requested_bytes,
                                PeakRequestedBytes(trace.rows));
     file.traces.push_back(std::move(trace));
@@ -215,6 +224,17 @@ void TraceBuilder::SettleFailures(Device& device) {
                     " that are left out: ", failures.size(),
                     ". The largest asked for ", FormatBytes(largest.bytes),
                     " with ", FormatBytes(live_before(largest)), " live."));
+}
+
+void TraceBuilder::SettleCoverage(Device& device) {
+  Trace& trace = device.trace;
+  if (stops_early_) trace.coverage = Coverage::kPart;
+  if (!device.begins_late) return;
+  trace.coverage = device.has_whole_life ? Coverage::kPart : Coverage::kMoment;
+  Note(absl::StrCat("The history of device ", trace.device,
+                    " is cut short: it begins in the middle of the job, with ",
+                    FormatBytes(LiveBytesAfter(device.rows_at_start)),
+                    " live. The job may have needed more before that."));
 }
 
 absl::StatusOr<TraceBuilder::Device*> TraceBuilder::FindDevice(

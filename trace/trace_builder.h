@@ -47,6 +47,10 @@ class TraceBuilder {
   absl::Status EmptyCache(uint64_t device);
   // The recording allocator held `bytes` at some time.
   absl::Status SawReserved(uint64_t device, uint64_t bytes);
+  // The job used the device before the file's first call.
+  absl::Status BeginsLate(uint64_t device);
+  // The job may have gone on after the file's last call.
+  void StopsEarly() { stops_early_ = true; }
   void Note(std::string sentence);
 
   absl::StatusOr<TraceFile> Finish(absl::string_view format) &&;
@@ -64,10 +68,13 @@ class TraceBuilder {
     std::vector<Failure> failures;
     std::vector<uint32_t> vacant_slots;
     absl::flat_hash_map<uint64_t, uint32_t> streams = {{0, 0}};
+    bool begins_late = false;
+    bool has_whole_life = false;  // Of any block.
   };
   struct LiveBlock {
     Device* device = nullptr;
     Row row;
+    bool at_start = false;
   };
 
   absl::StatusOr<Device*> FindDevice(uint64_t number);
@@ -76,6 +83,7 @@ class TraceBuilder {
   absl::Status Append(std::vector<Row>& rows, Row row);
   absl::Status CountRow();
   void SettleFailures(Device& device);
+  void SettleCoverage(Device& device);
 
   const ReadLimits& limits_;
   std::map<uint64_t, Device> devices_;
@@ -83,6 +91,7 @@ class TraceBuilder {
   absl::flat_hash_map<std::string, uint32_t> labels_;
   size_t label_bytes_ = 0;
   size_t row_count_ = 0;
+  bool stops_early_ = false;
   std::vector<std::string> notes_;
 };
 

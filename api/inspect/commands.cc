@@ -1,6 +1,7 @@
 #include "api/inspect/commands.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -16,6 +17,7 @@
 #include "api/boundary.h"
 #include "api/inspect/hand_over.h"
 #include "api/inspect/moment.h"
+#include "api/inspect/pytorch.h"
 #include "api/instance.h"
 #include "base/bytes.h"
 #include "base/ids.h"
@@ -28,9 +30,8 @@
 #include "stats/json.h"
 #include "stats/snapshot.h"
 #include "trace/fit.h"
-#include "trace/pytorch_model/model.h"
-#include "trace/pytorch_model/replay.h"
 #include "trace/read.h"
+#include "trace/recorder.h"
 #include "trace/replay.h"
 #include "trace/trace.h"
 
@@ -42,6 +43,8 @@ namespace blockyard::internal {
 namespace {
 
 constexpr size_t kMostStages = 1500;
+constexpr size_t kMostStepsDrawn = 200;
+constexpr std::array kCoverages = {"whole", "part", "moment"};
 constexpr size_t kLargestSimulatedDevice = 4096 * kGiB;
 
 Json FatalRequest(const TraceFile& file, const Trace& trace) {
@@ -54,12 +57,34 @@ Json FatalRequest(const TraceFile& file, const Trace& trace) {
       .Set("label", file.labels[row.label]);
 }
 
+// The default stream has a number even if no call names it.
+size_t StreamsInUse(const Trace& trace) {
+  std::vector<bool> used(trace.stream_count);
+  for (const Row row : trace.rows) {
+    if (row.action == Action::kAlloc || row.action == Action::kRecord) {
+      used[row.stream] = true;
+    }
+  }
+  return std::count(used.begin(), used.end(), true);
+}
+
+// The number of rows up to the end of each step.
+std::vector<size_t> StepEnds(const Trace& trace) {
+  std::vector<size_t> ends;
+  for (size_t i = 0; i < trace.rows.size(); ++i) {
+    if (trace.rows[i].action == Action::kStep) ends.push_back(i + 1);
+  }
+  return ends;
+}
+
 Json Summarize(const TraceFile& file) {
   const auto device = [&](const Trace& trace) {
     return Json::Object()
         .Set("device", trace.device)
         .Set("rows", trace.rows.size())
-        .Set("streams", trace.stream_count)
+        .Set("streams", StreamsInUse(trace))
+        .Set("steps", StepEnds(trace).size())
+        .Set("coverage", kCoverages[static_cast<size_t>(trace.coverage)])
         .Set("peak_requested_bytes", trace.peak_requested_bytes)
         .Set("recorded_peak_reserved_bytes", trace.recorded_peak_reserved_bytes)
         .Set("recorded_out_of_memory", FatalRequest(file, trace));
@@ -144,8 +169,12 @@ class StagedReplay {
   }
 
   Json Timeline() const {
+    std::vector<size_t> steps = StepEnds(job_.trace);
+    if (steps.size() > kMostStepsDrawn) steps.clear();
     return Json::Object()
         .Set("rows", Json::Array(ends_))
+        .Set("steps", Json::Array(steps))
+        .Set("pytorch", PyTorchTimeline(job_.trace, limit_, ends_))
         .Set("requested", Json::Array(requested_))
         .Set("reserved", Json::Array(reserved_));
   }
@@ -168,12 +197,14 @@ class StagedReplay {
         .Set("peak_requested_bytes", std::ranges::max(requested_))
         .Set("peak_reserved_bytes", std::ranges::max(reserved_))
         .Set("peak_spilled_bytes", peak_spilled_)
+        .Set("pytorch_reserved_bytes", PyTorchReserved(job_.trace, limit_))
         .Set("out_of_memory", std::move(failure));
   }
 
  private:
   absl::Status EndStage() {
     BLOCKYARD_ASSIGN_OR_RETURN(const Counters stats, allocator_.Stats(0));
+    if (stats.has_limit != 0) limit_ = stats.limit_bytes;
     ends_.push_back(rows_);
     requested_.push_back(stats.requested_bytes.peak());
     reserved_.push_back(stats.reserved_bytes.peak());
@@ -189,6 +220,7 @@ class StagedReplay {
   const size_t stage_rows_;
   size_t rows_ = 0;  // That have succeeded.
   bool going_ = true;
+  size_t limit_ = SIZE_MAX;
   uint64_t peak_spilled_ = 0;
   std::vector<size_t> ends_;
   std::vector<uint64_t> requested_;
@@ -215,21 +247,25 @@ absl::StatusOr<Json> SurveyJob(const Job& job) {
 }
 
 absl::StatusOr<Json> FitJob(const Job& job) {
-  const absl::StatusOr<size_t> limit =
-      FindSmallestLimit(job.trace, job.driver, job.options, job.progress);
-  if (!limit.ok() && !absl::IsResourceExhausted(limit.status())) {
-    return limit.status();
+  const absl::StatusOr<Fit> fit =
+      FitTrace(job.trace, job.driver, job.options, job.progress);
+  if (absl::IsResourceExhausted(fit.status())) {
+    return NewResult(job)
+        .Set("reserved_bytes", {})
+        .Set("limit_bytes", {})
+        .Set("failing_limit_bytes", {});
   }
-  const auto reserved = [&](pytorch_model::Mode mode) {
-    return pytorch_model::Replay(job.trace, mode).usage.peak_reserved_bytes;
-  };
-  using enum pytorch_model::Mode;
+  BLOCKYARD_RETURN_IF_ERROR(fit.status());
   return NewResult(job)
-      .Set("limit_bytes", limit.ok() ? Json(*limit) : Json())
-      .Set("pytorch_reserved_bytes",
-           Json::Object()
-               .Set("default", reserved(kDefault))
-               .Set("expandable", reserved(kExpandable)));
+      .Set("reserved_bytes", fit->peak_reserved_bytes)
+      .Set("limit_bytes", fit->limit_bytes)
+      .Set("failing_limit_bytes", fit->failing_limit_bytes);
+}
+
+absl::StatusOr<Json> ModelJob(const Job& job) {
+  return Json::Object()
+      .Set("pytorch_reserved_bytes", PyTorchReserved(job.trace, SIZE_MAX))
+      .Set("pytorch_limit_bytes", PyTorchLimits(job.trace));
 }
 
 int RunJob(absl::StatusOr<Json> (*work)(const Job&),
@@ -278,8 +314,25 @@ int blockyard_internal_fit(const blockyard_internal_file* file, size_t index,
   return internal::RunJob(internal::FitJob, file, index, progress, json);
 }
 
+int blockyard_internal_model(const blockyard_internal_file* file, size_t index,
+                             blockyard_internal_progress progress,
+                             char** json) {
+  return internal::RunJob(internal::ModelJob, file, index, progress, json);
+}
+
 int blockyard_internal_survey(const blockyard_internal_file* file, size_t index,
                               blockyard_internal_progress progress,
                               char** json) {
   return internal::RunJob(internal::SurveyJob, file, index, progress, json);
+}
+
+int blockyard_internal_record_step() {
+  return internal::Guard([] {
+    const internal::Instance* instance = internal::ExistingInstance(nullptr);
+    if (instance != nullptr && instance->recorder != nullptr &&
+        instance->allocator.CheckProcess().ok()) {
+      instance->recorder->EndStep();
+    }
+    return absl::OkStatus();
+  });
 }

@@ -1,7 +1,7 @@
-// What the commands replay, fit and report call. INTERNAL: this header is not
-// installed, and anything in it may change with any release.
+// What the command line calls. INTERNAL: this header is not installed, and
+// anything in it may change with any release.
 //
-// Each function returns an error code, and gives its result as JSON to free().
+// Each function returns an error code, and gives any result as JSON to free().
 
 #ifndef BLOCKYARD_API_INSPECT_COMMANDS_H_
 #define BLOCKYARD_API_INSPECT_COMMANDS_H_
@@ -32,10 +32,16 @@ int blockyard_internal_replay(const blockyard_internal_file* file, size_t index,
                               char** json);
 int blockyard_internal_fit(const blockyard_internal_file* file, size_t index,
                            blockyard_internal_progress progress, char** json);
+// What PyTorch's two allocators would need.
+int blockyard_internal_model(const blockyard_internal_file* file, size_t index,
+                             blockyard_internal_progress progress, char** json);
 // A replay that also gives a timeline, and the memory at the peak.
 int blockyard_internal_survey(const blockyard_internal_file* file, size_t index,
                               blockyard_internal_progress progress,
                               char** json);
+
+// Ends a step in the process's recording, if it has one.
+int blockyard_internal_record_step(void);
 
 #pragma GCC visibility pop
 

@@ -58,8 +58,10 @@ def _find(name: str) -> Any:
     return getattr(importlib.import_module(module or "measurements"), function)
 
 
-def _serve(allocator: str, connection: Connection) -> None:
+def _serve(allocator: str, options: str, connection: Connection) -> None:
     faulthandler.enable()
+    if options:
+        os.environ["BLOCKYARD_CONF"] = options
     _choose(allocator)
     warnings.simplefilter("ignore")
     measurements = importlib.import_module("measurements")
@@ -84,7 +86,9 @@ def _serve(allocator: str, connection: Connection) -> None:
 class Worker:
     """Starts at once. After a failure, or stop(), the next call starts a new process."""
 
-    def __init__(self, allocator: str, timeout: float, deadline: float) -> None:
+    def __init__(self, allocator: str, timeout: float, deadline: float, options: str = "") -> None:
+        """`options`, if any, replace those in BLOCKYARD_CONF."""
+        self._options = options
         self._deadline = deadline
         self._allocator = allocator
         self._timeout = timeout
@@ -93,7 +97,8 @@ class Worker:
     def _start(self) -> None:
         context = multiprocessing.get_context("forkserver")
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(self._allocator, theirs), daemon=True)
+        arguments = self._allocator, self._options, theirs
+        self._process = context.Process(target=_serve, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
 

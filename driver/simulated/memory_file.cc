@@ -21,6 +21,13 @@ absl::Status HostError() {
   return absl::ErrnoToStatus(errno, "the host cannot back simulated memory");
 }
 
+absl::Status CheckWithin(Range range, size_t file_bytes) {
+  if (range.end() <= file_bytes) return absl::OkStatus();
+  return absl::InternalError(
+      "simulated memory is kept in a sparse file, which the limit on file size "
+      "leaves too small; run `ulimit -f unlimited`");
+}
+
 template <typename Transfer, typename Byte>
 absl::Status TransferAll(Transfer transfer, int fd, Range range, Byte* buffer) {
   for (size_t done = 0; done < range.bytes;) {
@@ -78,6 +85,7 @@ absl::StatusOr<int> MemoryFile::Share() const {
 }
 
 absl::Status MemoryFile::MapAt(Address address, Range range) const {
+  BLOCKYARD_RETURN_IF_ERROR(CheckWithin(range, bytes_));
   if (mmap(ToPointer(address), range.bytes, PROT_READ | PROT_WRITE,
            MAP_SHARED | MAP_FIXED, fd_,
            static_cast<off_t>(range.begin)) == MAP_FAILED) {
@@ -93,6 +101,7 @@ absl::Status MemoryFile::Read(Range range, void* to) const {
 }
 
 absl::Status MemoryFile::Write(Range range, const void* from) const {
+  BLOCKYARD_RETURN_IF_ERROR(CheckWithin(range, bytes_));
   return TransferAll(pwrite, fd_, range, static_cast<const char*>(from));
 }
 

@@ -1,5 +1,7 @@
 #include "driver/simulated/physical_memory.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 #include <cstring>
 #include <iterator>
@@ -13,8 +15,15 @@ namespace blockyard::internal::simulated {
 namespace {
 
 constexpr size_t kWord = sizeof(uint32_t);
-constexpr size_t kFileBytes = size_t{1} << 62;
 constexpr size_t kBufferBytes = 256 * kKiB;
+
+// As large as the process may make a file. Under `ulimit -f`, the memory beyond
+// its end can be allocated, but cannot have contents.
+size_t LargestFileBytes() {
+  rlimit limit = {};
+  getrlimit(RLIMIT_FSIZE, &limit);
+  return std::min<size_t>(limit.rlim_cur, size_t{1} << 62);
+}
 
 // The bytes that a stamp of `word` leaves in `range`.
 void Expand(uint32_t word, Range range, char* to) {
@@ -34,7 +43,7 @@ Range After(Range range, size_t bytes) {
 
 absl::StatusOr<Range> PhysicalMemory::Allocate(size_t bytes) {
   if (file_ == nullptr) {
-    BLOCKYARD_ASSIGN_OR_RETURN(file_, MemoryFile::Create(kFileBytes));
+    BLOCKYARD_ASSIGN_OR_RETURN(file_, MemoryFile::Create(LargestFileBytes()));
   }
   return TakeAddresses(bytes);
 }
@@ -43,7 +52,7 @@ void PhysicalMemory::Free(Range allocation) {
   stamps_.Erase(allocation);
   if (shared_files_.erase(allocation.begin) == 0) {
     file_->Punch(
-        {allocation.begin,
+        {allocation.begin - kFirstDeviceAddress,
          RoundUp(allocation.bytes, SimulatedOptions::kPageGranularity)});
   }
 }
@@ -159,7 +168,7 @@ PhysicalMemory::Place PhysicalMemory::Locate(Range range) const {
       return {file.get(), {range.begin - begin, range.bytes}, true};
     }
   }
-  return {file_.get(), range, false};
+  return {file_.get(), {range.begin - kFirstDeviceAddress, range.bytes}, false};
 }
 
 PhysicalMemory::Run PhysicalMemory::FirstRun(Range range) const {

@@ -12,6 +12,7 @@ MEASUREMENTS = """
 import os, sys, time
 ours = "blockyard.torch" in sys.modules
 expandable = "PYTORCH_ALLOC_CONF" in os.environ
+summary = os.environ.get("BLOCKYARD_CONF") == "summary:true"
 jobs_here = []
 def prepare(allocator): return {"device": "made up", "torch": "0"}
 def clean_up(): pass
@@ -35,7 +36,7 @@ def first_generation(tokens):
 def survives(job, size, count, limit):
     if job == "bert_serve": time.sleep(100)
     return {"survived": size <= (100 if ours else 50)}
-def tiny_operations(): return {"seconds": 2e-6 if ours else 4e-6}
+def tiny_operations(): return {"seconds": (2e-6 if ours else 4e-6) * (1.25 if summary else 1)}
 def cupy_loop(rounds): return {"blockyard": [3e-6], "cupy": [2e-6]}
 def pipeline(shared): raise ValueError("no CuPy")
 """
@@ -100,3 +101,13 @@ def test_deadline_ends_the_run_with_what_it_has(folder):
     result = python("run.py", *arguments, "--output", "late.json", cwd=folder, timeout=30)
     assert "Tiny tensor operations" in result.stdout
     assert "FAILED deadline: reached during `search`" in result.stdout
+
+
+def test_cost_of_the_summary_is_a_ratio_of_processes_with_and_without_it(folder):
+    jobs = ["--jobs", "tiny_operations", "moe_train", "gpt2_train"]
+    result = python("summary.py", *jobs, "--rounds", 1, cwd=folder)
+    table = re.sub(" +", " ", result.stdout)
+    assert "tiny_operations | 2.00 ± 0.0% | 2.50 ± 0.0% | 1.2500" in table
+    assert "moe_train | 500000.00 ± 0.0% | 500000.00 ± 0.0% | 1.0000" in table
+    assert "FAILED gpt2_train: the worker died" in table
+    assert result.returncode == 1

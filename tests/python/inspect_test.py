@@ -1,12 +1,14 @@
-"""Dumps, the list of live blocks, and recording."""
+"""Dumps, the list of live blocks, the summary and recording."""
 
+import csv
 import json
+import re
 import signal
 from pathlib import Path
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support import MIB, output_of, python
+from support import MIB, PACKAGE_PARENT, SIMULATED, output_of, python
 
 ODD_NAME = '=kv "cache",\\\n</script> é'
 JOB = f"""
@@ -97,6 +99,7 @@ def test_recording_replays_to_the_same_peaks(tmp_path):
     assert result["peak_requested_bytes"] == 5 * MIB + 1000 + 611
     assert result["peak_reserved_bytes"] == reserved
     assert result["devices"][0]["recorded_peak_reserved_bytes"] == reserved
+    assert (result["devices"][0]["coverage"], result["notes"]) == ("whole", [])
 
 
 @pytest.mark.parametrize("name", ["job.csv", "job.%p.csv", ""])
@@ -128,7 +131,9 @@ def test_forked_child_leaves_the_recording_alone(tmp_path):
 def test_killed_process_has_recorded_its_peak(tmp_path):
     code = "churn(1000); large = Buffer(2**30); os.kill(os.getpid(), 9)"
     assert job(code, f"record:{tmp_path}/job.csv").returncode == -signal.SIGKILL
-    assert replay(tmp_path / "job.csv")["peak_requested_bytes"] == 1029 * MIB + 1000
+    result = replay(tmp_path / "job.csv")
+    assert result["peak_requested_bytes"] == 1029 * MIB + 1000
+    assert result["devices"][0]["coverage"] == "part"
 
 
 def test_idle_process_has_recorded_its_last_call(tmp_path):
@@ -154,10 +159,95 @@ churn(1000)
     output_of(result)
     assert result.stderr.count("stopped recording") == 1
     replayed = replay(tmp_path / "job.csv")
-    assert replayed["notes"] == []
+    assert ["recording is cut short" in note for note in replayed["notes"]] == [True]
+    assert replayed["devices"][0]["coverage"] == "part"
     assert 100 < replayed["devices"][0]["rows"] < 2000
 
 
 def test_path_that_cannot_be_written_is_an_error(tmp_path):
     result = job("", f"record:{tmp_path}/missing/job.csv")
     assert f"cannot record to {tmp_path}/missing/job.csv: No such file" in result.stderr
+
+
+def run(*arguments, **options):
+    return python("-m", "blockyard", "run", *arguments, **SIMULATED, **options)
+
+
+def test_summary_comes_once_at_exit_and_only_on_request():
+    code = f"{JOB}\nBuffer(100 << 20)\nif os.fork() == 0: sys.exit()\nos.wait()\nsys.exit(7)"
+    result = run("--summary", "-c", code)
+    assert (result.returncode, result.stdout) == (7, "")
+    assert result.stderr.count("blockyard: summary for device 0") == 1
+    assert re.search(r"Peak live +105.00 MiB", result.stderr)
+    assert re.search(r"PyTorch's default +122.00 MiB  estimate", result.stderr)
+    assert "summary" not in run("-c", code).stderr
+
+
+def test_summary_follows_a_job_that_ran_out_of_memory():
+    result = run("--summary", "--limit", "64MiB", "-c", f"{JOB}\nBuffer(2**30)")
+    assert re.search(r"OutOfMemoryError.*Requests that failed", result.stderr, re.DOTALL)
+
+
+LAYER = """import kernels
+def forward(): return _inner()
+def _inner(): return kernels.empty()
+"""
+KERNELS = """from ctypes import byref, c_size_t, c_void_p; from blockyard._native import library
+def empty(): library().blockyard_malloc(byref(c_void_p()), c_size_t(2), 0, None)
+"""
+STACKS = """import threading, blockyard, layers
+def build(): return layers.forward()
+def main(): build()
+main()
+with blockyard.scope("named"): main()
+thread = threading.Thread(target=build)
+thread.start()
+thread.join()
+"""
+
+
+def test_blocks_are_named_by_their_stacks_on_request(tmp_path):
+    installed = tmp_path / "site-packages"
+    installed.mkdir()
+    (installed / "layers.py").write_text(LAYER)
+    (installed / "kernels.py").write_text(KERNELS)
+    (tmp_path / "=train.py").write_text(STACKS)
+
+    def names(options):
+        options = f"driver:simulated,record:job.csv,{options}"
+        variables = {"PYTHONPATH": f"{installed}:{PACKAGE_PARENT}"}
+        output_of(python("=train.py", cwd=tmp_path, BLOCKYARD_CONF=options, **variables))
+        rows = list(csv.reader((tmp_path / "job.csv").read_text().splitlines()))
+        (tmp_path / "job.csv").unlink()
+        return [row[5] for row in rows if row[0] == "alloc"]
+
+    assert names("record_stacks:true") == [
+        "'=train.py:3 main > =train.py:2 build > layers.py:3 _inner > kernels.py:2 empty",
+        "named",
+        "'=train.py:2 build > layers.py:3 _inner > kernels.py:2 empty",
+    ]
+    assert names("") == ["", "named", ""]
+
+
+def test_stacks_need_a_recording():
+    result = run("--record-stacks", "-c", "1")
+    assert (result.returncode, "needs --record" in result.stderr) == (2, True)
+
+
+def test_optimizer_steps_are_recorded(tmp_path):
+    # tests/python/torch/tools_test.py does the same with PyTorch itself.
+    code = """
+from unittest import mock
+from blockyard.torch import _steps
+torch = sys.modules["torch.optim.optimizer"] = mock.Mock()
+_steps.watch(torch)
+for call in torch.register_optimizer_step_post_hook.call_args_list:
+    for compiling in (False, True, False):
+        torch.compiler.is_compiling.return_value = compiling
+        churn(1)
+        call.args[0]("optimizer", (), {})
+print(torch.register_optimizer_step_post_hook.call_count)
+"""
+    assert output_of(job(code)) == "0"
+    assert output_of(job(code, f"record:{tmp_path}/job.csv")) == "1"
+    assert replay(tmp_path / "job.csv")["devices"][0]["steps"] == 2

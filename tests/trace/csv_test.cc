@@ -181,10 +181,43 @@ TEST(CsvTest, LastRowCutShortIsLeftOut) {
                          ReadContent(Clean() + last.substr(0, length)));
     EXPECT_EQ(Describe(file), kCleanRows);
     EXPECT_THAT(file.notes, ElementsAre(HasSubstr("line 7, is cut short")));
+    EXPECT_EQ(file.traces[0].coverage, Coverage::kPart);
   }
   EXPECT_EQ(
       Read("action,id,bytes,stream,scope\nalloc,1,8,0,\nalloc,2,8,0,\"a,"),
       "device 0: +8@0");
+}
+
+TEST(CsvTest, RecordingThatDoesNotEndIsCutShort) {
+  const std::string header = "action,id,bytes,stream\n";
+  const std::string started = header + "# recording started,,,\nalloc,1,8,0\n";
+  ASSERT_OK_AND_ASSIGN(const TraceFile cut, ReadContent(started));
+  EXPECT_EQ(cut.traces[0].coverage, Coverage::kPart);
+  EXPECT_THAT(cut.notes, ElementsAre(HasSubstr("recording is cut short")));
+
+  // Destructors free blocks after the end. Release 0.1.0 wrote neither comment.
+  for (const std::string& whole : {started + "# recording ended,,,\nfree,1,,\n",
+                                   header + "alloc,1,8,0\nfree,1,,\n"}) {
+    ASSERT_OK_AND_ASSIGN(const TraceFile file, ReadContent(whole));
+    EXPECT_EQ(Describe(file), "device 0: +8@0 -8");
+    EXPECT_EQ(file.traces[0].coverage, Coverage::kWhole);
+    EXPECT_THAT(file.notes, IsEmpty());
+  }
+}
+
+TEST(CsvTest, RmmLogThatBeginsLateIsCutShort) {
+  ASSERT_OK_AND_ASSIGN(const TraceFile file,
+                       ReadContent("Action,Pointer,Size,Stream\n"
+                                   "allocate,0x10,8,0\nfree,0x10,8,0\n"
+                                   "free,0x20,2048,0\n"));
+  EXPECT_EQ(file.traces[0].coverage, Coverage::kPart);
+  EXPECT_THAT(file.notes, ElementsAre(HasSubstr("job, with 2.00 KiB live")));
+}
+
+TEST(CsvTest, TitleThatLooksLikeJsonIsOnlyATitle) {
+  for (const char* title : {R"({"model": "gpt2"})", "[run 3]", "{draft}"}) {
+    EXPECT_EQ(Read(title + ("\n" + Clean())), kCleanRows);
+  }
 }
 
 TEST(CsvTest, WrongLastRowIsNotTakenForOneCutShort) {
@@ -273,7 +306,8 @@ TEST(RmmTest, ReadsALog) {
   EXPECT_EQ(Describe(file),
             "device 0: +7@0 +100@0 +200@1 ~100@1 -100 -7 +1@2 +2@3");
   EXPECT_THAT(file.notes,
-              ElementsAre(HasSubstr("asked for 999 B with 307 B live")));
+              ElementsAre(HasSubstr("asked for 999 B with 307 B live"),
+                          HasSubstr("is cut short")));
 }
 
 TEST(MiniMallocTest, BuffersLiveOverHalfOpenIntervals) {

@@ -1,5 +1,6 @@
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "gmock/gmock.h"
@@ -13,6 +14,7 @@ namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
 
 Pickled Event(const char* action, int address, int size, int64_t stream = 0) {
   return Dict({{"action", action},
@@ -99,6 +101,167 @@ TEST(SnapshotTest, PeakReservedIsWorkedBackFromTheEnd) {
   EXPECT_EQ(file.traces[0].recorded_peak_reserved_bytes, 1800);
 }
 
+Pickled At(int microseconds, const char* action, int address, int size) {
+  return Dict({{"action", action},
+               {"addr", address},
+               {"size", size},
+               {"time_us", microseconds}});
+}
+
+Pickled Mapped(int address, int size) {
+  return Dict({{"address", address}, {"total_size", size}});
+}
+
+Trace TraceOf(const Pickled& events, const Pickled& segments) {
+  return ReadContent(Snapshot(List({events}), segments)).value().traces[0];
+}
+
+void ExpectWholeWithPeak(const Trace& trace, uint64_t reserved) {
+  EXPECT_EQ(trace.recorded_peak_reserved_bytes, reserved);
+  EXPECT_EQ(trace.coverage, Coverage::kWhole);
+}
+
+// In these, pages at 0 to 4096 are moved to a block at 8192.
+TEST(MovedBlockTest, OfTheFirstReleaseCountsOnce) {
+  ExpectWholeWithPeak(
+      TraceOf(
+          List({At(1, "segment_map", 0, 4096), At(5, "segment_map", 8192, 2048),
+                At(5, "alloc", 8192, 2000), At(7, "free_completed", 8192, 2000),
+                At(7, "segment_unmap", 8192, 2048),
+                At(7, "segment_map", 8192, 2048), At(7, "alloc", 8192, 2048),
+                At(9, "free_completed", 8192, 2048),
+                At(9, "segment_unmap", 8192, 2048)}),
+          List({Mapped(0, 4096)})),
+      4096);
+}
+
+TEST(MovedBlockTest, OfTheFirstReleaseCountsOnceWhileLive) {
+  ExpectWholeWithPeak(
+      TraceOf(
+          List({At(1, "segment_map", 0, 4096), At(5, "segment_map", 8192, 2048),
+                At(5, "alloc", 8192, 2000), At(5, "segment_unmap", 0, 1024),
+                At(5, "segment_unmap", 3072, 1024)}),
+          List({Mapped(1024, 2048), Mapped(8192, 2048)})),
+      4096);
+}
+
+TEST(MovedBlockTest, OfTheFirstReleaseIsToldFromAnEmptyingOfTheCache) {
+  ExpectWholeWithPeak(
+      TraceOf(
+          List({At(1, "segment_map", 0, 4096), At(5, "segment_map", 8192, 2048),
+                At(5, "alloc", 8192, 2000), At(8, "segment_unmap", 1024, 512),
+                At(8, "segment_unmap", 2048, 512),
+                At(8, "segment_unmap", 0, 1024),
+                At(8, "segment_unmap", 3072, 1024)}),
+          List({Mapped(1536, 512), Mapped(2560, 512), Mapped(8192, 2048)})),
+      4096);
+}
+
+TEST(MovedBlockTest, WhosePartsAreUnmappedFirstAddsUp) {
+  ExpectWholeWithPeak(
+      TraceOf(
+          List({At(1, "segment_map", 0, 4096), At(5, "segment_unmap", 0, 2048),
+                At(5, "segment_map", 8192, 2048), At(5, "alloc", 8192, 2000),
+                At(6, "segment_map", 4096, 1024),
+                At(7, "free_completed", 8192, 2000),
+                At(7, "segment_unmap", 8192, 2048),
+                At(7, "segment_map", 0, 2048),
+                At(9, "segment_unmap", 4096, 1024)}),
+          List({Mapped(0, 4096)})),
+      5120);
+}
+
+TEST(MovedBlockTest, IsNotSeenWherePagesAreMappedForOneBlock) {
+  ExpectWholeWithPeak(
+      TraceOf(List({At(1, "segment_map", 0, 4096), At(1, "alloc", 0, 4096),
+                    At(2, "segment_map", 8192, 512), At(2, "alloc", 8192, 512),
+                    At(7, "free_completed", 0, 4096),
+                    At(8, "segment_unmap", 0, 4096)}),
+              List({Mapped(8192, 512)})),
+      4608);
+}
+
+TEST(SnapshotTest, HistoryOfOneEventShowsOnlyAMoment) {
+  for (const char* action : {"alloc", "free_completed", "snapshot"}) {
+    ASSERT_OK_AND_ASSIGN(
+        const TraceFile file,
+        ReadContent(Snapshot(
+            List({List({Event(action, 512, 7)})}),
+            List(
+                {Segment(0, 4096, List({Block(0, 5, "active_allocated")}))}))));
+    EXPECT_EQ(file.traces[0].coverage, Coverage::kMoment) << action;
+    EXPECT_THAT(file.notes, ElementsAre(HasSubstr("is cut short"),
+                                        HasSubstr("max_entries")));
+  }
+}
+
+TEST(SnapshotTest, HistoryThatBeginsWithACacheShowsAPart) {
+  const Trace trace =
+      TraceOf(List({Event("alloc", 0, 7), Event("free_completed", 0, 7)}),
+              List({Mapped(0, 4096)}));
+  EXPECT_EQ(trace.coverage, Coverage::kPart);
+  EXPECT_EQ(trace.recorded_peak_reserved_bytes, 4096);
+}
+
+TEST(SnapshotTest, WholeHistoryGetsNoNote) {
+  const Pickled events =
+      List({Event("segment_alloc", 0, 512), Event("alloc", 0, 7),
+            Dict({{"action", "oom"}, {"size", 9000}})});
+  ASSERT_OK_AND_ASSIGN(
+      const TraceFile file,
+      ReadContent(Snapshot(List({events}), List({Mapped(0, 512)}))));
+  ExpectWholeWithPeak(file.traces[0], 512);
+  EXPECT_THAT(file.notes, IsEmpty());
+}
+
+TEST(SnapshotTest, PeakReservedIsLeftOutIfEventsAboutSegmentsAreMissing) {
+  const Pickled end = List({Mapped(0, 4096)});
+  // A block lies in no segment, or more is live than is reserved.
+  for (const Pickled& events :
+       {List({Event("alloc", 8192, 7), Event("free_completed", 8192, 7)}),
+        List({Event("alloc", 0, 5000), Event("free_completed", 0, 5000)}),
+        List({Event("segment_alloc", 0, 512), Event("alloc", 0, 5000)})}) {
+    EXPECT_EQ(TraceOf(events, end).recorded_peak_reserved_bytes, std::nullopt);
+  }
+}
+
+constexpr char kJson[] = R"( {
+  "device_traces": [[
+    {"action": "segment_alloc", "addr": 0, "size": 512.0, "time_us": null},
+    {"action": "alloc", "addr": 0, "size": 7, "stream": 18446744073709551615,
+     "frames": [{"filename": "caf\u00e9.py", "line": 3, "name": "f"}]}]],
+  "segments": [{"address": 0, "total_size": 512, "is_expandable": false}]}
+)";
+
+TEST(JsonSnapshotTest, ReadsAsThePickleDoes) {
+  const std::string json = kJson;
+  std::string one_line = json;
+  std::erase(one_line, '\n');
+  for (const std::string& form :
+       {json, one_line, Gzip(json), "\xEF\xBB\xBF" + json,
+        Utf16(std::u16string(json.begin(), json.end()), true)}) {
+    ASSERT_OK_AND_ASSIGN(const TraceFile file, ReadContent(form));
+    EXPECT_EQ(Describe(file), "device 0: +7@1[café.py:3: f]");
+    ExpectWholeWithPeak(file.traces[0], 512);
+  }
+  EXPECT_EQ(Read(R"([{"address": 0, "total_size": 9,
+                      "blocks": [{"size": 5, "state": "active_allocated"}]}])"),
+            "device 0: +5@0");
+}
+
+TEST(JsonSnapshotTest, WrongFileGivesItsTrueCause) {
+  EXPECT_THAT(Read(std::string(kJson).substr(0, 60)),
+              HasSubstr("the JSON is damaged: parse error at line 3"));
+  EXPECT_THAT(Read(R"({"traceEvents": []})"),
+              HasSubstr("not a PyTorch memory snapshot: it has no list"));
+  EXPECT_THAT(Read(R"([{"total_size": 1.5}])"),
+              HasSubstr("\"total_size\" is missing, or is not a whole number"));
+  EXPECT_THAT(Read(R"({"a":)" + std::string(100, '[')),
+              HasSubstr("64 levels of nesting"));
+  EXPECT_THAT(Describe(ReadContent(kJson, {.data_bytes_in_memory = 99})),
+              HasSubstr("99 bytes of data"));
+}
+
 TEST(SnapshotTest, LabelsAreThePythonFrames) {
   const Pickled frames = List(
       {Dict({{"filename", "??"}, {"line", 0}, {"name", "unwind"}}),
@@ -118,7 +281,9 @@ TEST(SnapshotTest, SnapshotWithoutHistorySaysSo) {
           List({Segment(1, 512, List({Block(0, 5, "active_allocated")}))})
               .File()));
   EXPECT_EQ(Describe(file), "device 1: +5@0");
-  EXPECT_THAT(file.notes, ElementsAre(HasSubstr("no history")));
+  EXPECT_THAT(file.notes, ElementsAre(HasSubstr("no history"),
+                                      HasSubstr("_record_memory_history")));
+  EXPECT_EQ(file.traces[0].coverage, Coverage::kMoment);
 }
 
 TEST(SnapshotTest, WrongEventsGiveTheirPlace) {
@@ -153,7 +318,7 @@ TEST(PickleTest, NestingAndSizeAreLimited) {
     EXPECT_THAT(Read(Pickled(code).File()), HasSubstr("64 levels of nesting"));
   }
   EXPECT_THAT(Describe(ReadContent(Pickled(std::string(1000, ']')).File(),
-                                   {.pickle_bytes_in_memory = 9999})),
+                                   {.data_bytes_in_memory = 9999})),
               HasSubstr("9999 bytes of unpickled data"));
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <tuple>
 #include <vector>
@@ -94,9 +95,10 @@ TEST(FitTest, TraceCompletesUnderTheLimitButNotJustBelow) {
   for (const Backing backing : {Backing::kPages, Backing::kSegments}) {
     std::vector<double> progress;
     ASSERT_OK_AND_ASSIGN(
-        const size_t limit,
-        FindSmallestLimit(trace, driver, {.backing = backing},
-                          [&](double done) { progress.push_back(done); }));
+        const Fit fit,
+        FitTrace(trace, driver, {.backing = backing},
+                 [&](double done) { progress.push_back(done); }));
+    const size_t limit = fit.limit_bytes;
     for (const size_t bytes : {limit, limit - kFitPrecision}) {
       Allocator allocator(driver,
                           {.backing = backing, .limit = {.bytes = bytes}});
@@ -108,9 +110,21 @@ TEST(FitTest, TraceCompletesUnderTheLimitButNotJustBelow) {
   }
 }
 
+TEST(FitTest, LargestLimitThatFailsAboveTheSmallestIsFound) {
+  const auto search = [](size_t least, size_t most) {
+    return FindLargerLimitThatFails(kGiB, 2 * kGiB, [=](size_t limit) {
+      return least <= limit && limit <= most ? absl::ResourceExhaustedError("")
+                                             : absl::OkStatus();
+    });
+  };
+  EXPECT_THAT(search(1200 * kMiB, 1280 * kMiB), IsOkAndHolds(1280 * kMiB));
+  EXPECT_THAT(search(1026 * kMiB, 1030 * kMiB), IsOkAndHolds(1028 * kMiB));
+  EXPECT_THAT(search(0, kGiB - 1), IsOkAndHolds(std::nullopt));
+}
+
 TEST(FitTest, TraceLargerThanTheDeviceIsOutOfMemory) {
   SimulatedDriver driver({.device_bytes = 100 * kMiB});
-  EXPECT_THAT(FindSmallestLimit(SharedBlock(), driver),
+  EXPECT_THAT(FitTrace(SharedBlock(), driver),
               StatusIs(absl::StatusCode::kResourceExhausted));
 }
 

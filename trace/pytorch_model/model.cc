@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 
 #include "base/bytes.h"
@@ -41,16 +42,18 @@ std::optional<Model::Block> Model::Allocate(size_t bytes, uint64_t stream) {
   const size_t least_remainder = mode_ == Mode::kDefault && kind == kLarge
                                      ? kLargestSmallBlock + kBlockMultiple
                                      : kBlockMultiple;
-  Pool& pool = pools_[{stream, kind}];
-  if (const auto span = pool.Take(bytes, least_remainder)) {
-    return Block{&pool, *span};
+  Pool* pool = &pools_[{stream, kind}];
+  if (const auto span = pool->Take(bytes, least_remainder)) {
+    return Block{pool, *span};
   }
-  if (!Grow(pool, bytes)) {
+  pool = Grow(stream, bytes);
+  if (pool == nullptr) {
     ++usage_.retries;
     EmptyCache();
-    if (!Grow(pool, bytes)) return std::nullopt;
+    pool = Grow(stream, bytes);
+    if (pool == nullptr) return std::nullopt;
   }
-  return Block{&pool, *pool.Take(bytes, least_remainder)};
+  return Block{pool, *pool->Take(bytes, least_remainder)};
 }
 
 void Model::Free(Block block) {
@@ -70,13 +73,16 @@ void Model::EmptyCache() {
       usage_.reserved_bytes -= pages * page_bytes;
     }
   }
+  // A long job may go through any number of streams.
+  std::erase_if(pools_, [](const auto& entry) { return entry.second.empty(); });
 }
 
-bool Model::Grow(Pool& pool, size_t bytes) {
+Pool* Model::Grow(uint64_t stream, size_t bytes) {
   // PyTorch tests the limit with a segment's size even when it maps pages. So
   // it may refuse pages that would fit, or pass the limit by most of a page.
   const size_t segment_bytes = SegmentBytes(bytes);
-  if (usage_.reserved_bytes + segment_bytes > limit_) return false;
+  if (usage_.reserved_bytes + segment_bytes > limit_) return nullptr;
+  Pool& pool = pools_[{stream, PoolKind(bytes)}];
   if (mode_ == Mode::kDefault) {
     pool.AddSegment(segment_bytes);
     ++usage_.segments_allocated;
@@ -89,7 +95,7 @@ bool Model::Grow(Pool& pool, size_t bytes) {
   }
   usage_.peak_reserved_bytes =
       std::max(usage_.peak_reserved_bytes, usage_.reserved_bytes);
-  return true;
+  return &pool;
 }
 
 }  // namespace blockyard::internal::pytorch_model

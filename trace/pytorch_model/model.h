@@ -54,13 +54,15 @@ class Model {
   void EmptyCache();
 
   const Usage& usage() const { return usage_; }
+  size_t limit() const { return limit_; }
+  void set_limit(size_t bytes) { limit_ = bytes; }
 
  private:
-  // False if the limit forbids it.
-  bool Grow(Pool& pool, size_t bytes);
+  // Gives the pool that has grown, or null if the limit forbids it.
+  Pool* Grow(uint64_t stream, size_t bytes);
 
   const Mode mode_;
-  const size_t limit_;
+  size_t limit_;
   std::map<std::pair<uint64_t, SizeKind>, Pool> pools_;
   Usage usage_;
 };

@@ -29,6 +29,9 @@ class Pool {
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
 
+  // Whether it has no memory.
+  bool empty() const { return spans_.size() == unmapped_.size(); }
+
   // Makes the best free block live. It is split if `least_remainder` is left.
   std::optional<Block> Take(size_t bytes, size_t least_remainder);
   void Free(Block block);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "trace/bisect.h"
@@ -12,7 +13,8 @@
 
 namespace blockyard::internal::pytorch_model {
 
-Outcome Replay(const Trace& trace, Mode mode, size_t limit) {
+Outcome Replay(const Trace& trace, Mode mode, size_t limit,
+               absl::FunctionRef<void(const Usage&)> after_row) {
   Model model(mode, limit);
   std::vector<Model::Block> blocks(trace.slot_count);
   for (size_t index = 0; index < trace.rows.size(); ++index) {
@@ -27,6 +29,7 @@ Outcome Replay(const Trace& trace, Mode mode, size_t limit) {
     } else if (row.action == Action::kEmptyCache) {
       model.EmptyCache();
     }
+    after_row(model.usage());
   }
   return {model.usage()};
 }

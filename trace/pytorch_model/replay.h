@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "trace/pytorch_model/model.h"
 #include "trace/trace.h"
@@ -19,8 +20,10 @@ struct Outcome {
   std::optional<size_t> out_of_memory_row;
 };
 
-// Makes a trace's calls on a fresh model.
-Outcome Replay(const Trace& trace, Mode mode, size_t limit = SIZE_MAX);
+// Makes a trace's calls on a fresh model. `after_row` hears of each that works.
+Outcome Replay(
+    const Trace& trace, Mode mode, size_t limit = SIZE_MAX,
+    absl::FunctionRef<void(const Usage&)> after_row = [](const Usage&) {});
 
 // The smallest limit under which `trace` completes, as BisectLimit finds it.
 absl::StatusOr<size_t> FindSmallestLimit(const Trace& trace, Mode mode);

@@ -17,10 +17,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/types.h"
+#include "base/quiet_thread.h"
 #include "base/status_macros.h"
 #include "driver/driver.h"
 #include "transfer/sharing/channel.h"
-#include "transfer/sharing/quiet_thread.h"
 
 namespace blockyard::internal {
 namespace {

@@ -13,9 +13,9 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "base/mutex.h"
+#include "base/quiet_thread.h"
 #include "base/status_macros.h"
 #include "transfer/sharing/channel.h"
-#include "transfer/sharing/quiet_thread.h"
 
 namespace blockyard::internal {
 namespace {

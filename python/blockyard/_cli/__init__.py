@@ -34,6 +34,26 @@ def new_parser(command: str, **options: str) -> argparse.ArgumentParser:
 
 
 def main() -> int:
+    _prepare_output()
+    name = "blockyard"
+    try:
+        try:
+            command = _parse_command()
+            name = f"blockyard {command}"
+            status: int = importlib.import_module(f"{__name__}.{command}").main(sys.argv[2:])
+            return status
+        finally:
+            _flush_output()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        return 141
+    except (Error, OSError) as error:
+        print(f"{name}: {error}", file=sys.stderr)
+        return 1
+
+
+def _parse_command() -> str:
     parser = argparse.ArgumentParser(
         prog="blockyard",
         description="A caching allocator for GPU memory. Each command has a --help.",
@@ -42,17 +62,21 @@ def main() -> int:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=summary)
-    command = parser.parse_args(sys.argv[1:2]).command
+    return str(parser.parse_args(sys.argv[1:2]).command)
+
+
+def _prepare_output() -> None:
+    """What goes to a closed stream is dropped, and what its encoding lacks is escaped."""
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        getattr(sys, name).reconfigure(errors="backslashreplace")
+
+
+def _flush_output() -> None:
     try:
-        status: int = importlib.import_module(f"{__name__}.{command}").main(sys.argv[2:])
         sys.stdout.flush()
-        return status
-    except KeyboardInterrupt:
-        return 130
-    except BrokenPipeError:
+    except OSError as error:
         # Or the flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (Error, OSError) as error:
-        print(f"blockyard {command}: {error}", file=sys.stderr)
-        return 1
+        raise OSError(error.errno, error.strerror, "standard output") from error

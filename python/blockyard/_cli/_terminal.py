@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
 
 _BAR_CELLS = 24
+_LABEL_LENGTH = 160
 _QUIET_SECONDS = 0.5
 
 
@@ -36,7 +37,7 @@ def short_label(label: str) -> str:
     if len(frames) > 1 and ".py:" in frames[0]:
         own = (frame for frame in frames if "-packages/" not in frame)
         label = PurePosixPath(next(own, frames[0])).name
-    return label if len(label) <= 100 else label[:100] + "..."
+    return label if len(label) <= _LABEL_LENGTH else label[:_LABEL_LENGTH] + "..."
 
 
 def quoted(label: str) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 
 import blockyard
 from blockyard import _cli, _native
-from blockyard._cli._terminal import bold, counted, printable, progress, quoted, size
+from blockyard._cli._terminal import printable, progress, quoted, size
 
 Json = dict[str, Any]
 
@@ -20,8 +20,9 @@ BACKINGS = ("pages", "segments")
 OUT_OF_MEMORY_STATUS = 3
 
 _EPILOG = """\
-FILE is a blockyard trace, a PyTorch memory snapshot, an RMM log or a MiniMalloc
-CSV, plain or gzipped. Options in BLOCKYARD_CONF apply too."""
+FILE is a blockyard trace, a PyTorch memory snapshot (pickle or JSON), an RMM log
+or a MiniMalloc CSV, plain or gzipped. Options in BLOCKYARD_CONF apply too. The
+figures for PyTorch's two allocators are estimates, from a model of them."""
 
 _FORMATS = {
     "blockyard": "a blockyard trace",
@@ -103,24 +104,6 @@ def recorded_failure(device: Json) -> str:
         f"{size(failure['bytes'])}{user} with {size(failure['live_bytes'])} live. "
         "The figures count that request."
     )
-
-
-def print_device(device: Json, rows: list[tuple[str, str]]) -> None:
-    calls, streams = counted(device["rows"], "call"), counted(device["streams"], "stream")
-    print("\n" + bold(f"Device {device['device']}") + f": {calls} on {streams}")
-    if failure := recorded_failure(device):
-        print(f"  {failure}")
-    for title, text in rows:
-        print(f"  {title:<34}{text}")
-
-
-def size_rows(requested: int, sizes: dict[str, int | None]) -> list[tuple[str, str]]:
-    """The sizes that are known, each beside its ratio to `requested`."""
-    return [("Peak requested", f"{size(requested):>11}")] + [
-        (title, f"{size(count):>11}" + (f"  {count / requested:.3f}x" if requested else ""))
-        for title, count in sizes.items()
-        if count is not None
-    ]
 
 
 def _call(name: str, *arguments: object) -> Json:

@@ -1,11 +1,13 @@
 """blockyard replay: makes a file's calls again, and says how much memory they took."""
 
-from blockyard._cli import _trace_file
+import blockyard
+from blockyard._cli import _comparison, _trace_file
 from blockyard._cli._terminal import red
 from blockyard._cli._trace_file import OUT_OF_MEMORY_STATUS, Json, TraceFile
 
 _EPILOG = f"""\
-It runs on the GPU if there is one, else on the simulated device.
+It runs on the GPU if there is one, else on the simulated device. The search for
+the smallest limit always runs on the simulated device.
 The exit code is {OUT_OF_MEMORY_STATUS} if the replay runs out of memory."""
 
 
@@ -14,7 +16,12 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="print JSON")
     options = parser.parse_args(arguments)
     file = TraceFile(options)
-    devices = [device | file.run("replay", device, "Replaying") for device in file.devices]
+    replays = [file.run("replay", device, "Replaying") for device in file.devices]
+    blockyard.configure(driver="simulated")
+    devices = [
+        _comparison.beside_replay(file, device, replay)
+        for device, replay in zip(file.devices, replays, strict=True)
+    ]
     completed = not any(device["out_of_memory"] for device in devices)
 
     if options.json:
@@ -32,17 +39,14 @@ def main(arguments: list[str]) -> int:
         )
     else:
         file.print_heading("Replayed", devices[0]["driver"])
-        for device in devices:
-            _print(device)
+        for device, whole in zip(devices, file.devices, strict=True):
+            # A replay that has stopped may not have reached the job's peak.
+            _print(device | whole)
     return 0 if completed else OUT_OF_MEMORY_STATUS
 
 
 def _print(device: Json) -> None:
-    sizes = {f"Peak reserved, with {device['backing']}": device["peak_reserved_bytes"]}
-    sizes["Peak spilled to the host"] = device["peak_spilled_bytes"] or None
-    failure = device["out_of_memory"]
-    if not failure:
-        sizes["Peak reserved, as recorded"] = device["recorded_peak_reserved_bytes"]
-    _trace_file.print_device(device, _trace_file.size_rows(device["peak_requested_bytes"], sizes))
-    if failure:
-        print(red(f"  Stopped at call {failure['call']:,}:"), failure["message"])
+    _comparison.print_device(device)
+    if failure := device["out_of_memory"]:
+        message = failure["message"].replace("\n", "\n  ")
+        print(red(f"  Stopped at call {failure['call']:,}:"), message)

@@ -19,6 +19,10 @@ _FLAGS = {
     "spill": ("SIZE", "host memory that may stand in when a GPU's is full"),
     "record": ("FILE", "write a trace, for replay, fit and report"),
 }
+_SWITCHES = {
+    "record-stacks": "in that trace, name each block by the Python code that asked for it",
+    "summary": "at exit, say how much memory the job took, and would have without blockyard",
+}
 
 _EPILOG = """\
 Every Python process that starts, child processes included, uses blockyard for
@@ -30,6 +34,7 @@ environment:
 
 examples:
   blockyard run train.py --epochs 3
+  blockyard run --summary train.py
   blockyard run --spill 16GiB train.py
   blockyard run torchrun --nproc-per-node 8 train.py"""
 
@@ -38,9 +43,11 @@ def main(arguments: list[str]) -> int:
     parser = _cli.new_parser("run", usage=_USAGE, epilog=_EPILOG)
     for key, (metavar, text) in _FLAGS.items():
         parser.add_argument(f"--{key}", metavar=metavar, help=text)
+    for switch, text in _SWITCHES.items():
+        parser.add_argument(f"--{switch}", action="store_const", const="true", help=text)
     count = _count_own(arguments)
     flags = vars(parser.parse_args(arguments[:count]))
-    options = {key: flags[key] for key in _FLAGS if flags[key] is not None}
+    options = {key: value for key, value in flags.items() if value is not None}
     arguments = arguments[count:]
     if arguments[:1] == ["--"]:
         arguments = arguments[1:]
@@ -49,7 +56,8 @@ def main(arguments: list[str]) -> int:
 
     # A mistake in a flag or a variable stops the job now, not at its first allocation.
     configure(**options)
-    get_option("driver")
+    if get_option("record_stacks") == "true" and not get_option("record"):
+        parser.error("--record-stacks needs --record FILE")
     environment = _environment()
     if options:
         pairs = [os.environ.get("BLOCKYARD_CONF"), *map(":".join, options.items())]
@@ -71,7 +79,7 @@ def _count_own(arguments: list[str]) -> int:
     count = 0
     while count < len(arguments):
         name, has_value, _ = arguments[count].partition("=")
-        if name in ("-h", "--help"):
+        if name in ("-h", "--help", *(f"--{switch}" for switch in _SWITCHES)):
             count += 1
         elif name.startswith("--") and name[2:] in _FLAGS:
             count += 1 if has_value else 2

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from blockyard import _libraries, _tags
 from blockyard._errors import Error, InvalidArgumentError, MissingLibraryError
-from blockyard.torch import _build, _hook, _memory_saver, _programs, _sharing, _shim
+from blockyard.torch import _build, _hook, _memory_saver, _programs, _sharing, _shim, _steps
 from blockyard.torch._regions import Regions
 
 __all__ = ["describe", "install", "prebuild", "region"]
@@ -134,6 +134,7 @@ def _start(torch: Any, strict: bool, may_hook: bool) -> _BackEnd:
     shim.install(torch)
     _sharing.install(torch)
     _programs.watch(torch, shim)
+    _steps.watch(torch)
     _tagging.append(Regions(torch, shim))
     _memory_saver.watch(_tagging[0])
     return "shim"

@@ -5,12 +5,14 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from blockyard._cli._comparison import PYTORCH
 from blockyard._cli._terminal import counted, printable, size
 from blockyard._cli._trace_file import Json
 from blockyard._cli.report.finding import Study
 
 _BLUE, _ORANGE, _PURPLE, _GREY = "#2a6fbb", "#e8923a", "#8e5bb5", "#5b6573"
-_STREAM_COLOURS = [_BLUE, _ORANGE, "#2f9e77", _PURPLE, "#c9517a", "#62b2dd", "#9aa3ae"]
+_GREEN = "#2f9e77"
+_STREAM_COLOURS = [_BLUE, _ORANGE, _GREEN, _PURPLE, "#c9517a", "#62b2dd", "#9aa3ae"]
 _STATE_COLOURS = {"live": _BLUE, "pending": _PURPLE, "free": "#f4c48f"}
 _MOST_MAP_ROWS = 16
 
@@ -39,6 +41,20 @@ def timeline(study: Study) -> Json:
         line("requested", points["requested"], _BLUE, fill="tozeroy", fillcolor="#2a6fbb30"),
         line("reserved by blockyard", points["reserved"], _ORANGE),
     ]
+    for (mode, name), colour in zip(PYTORCH.items(), (_PURPLE, _GREEN)):
+        data.append(line(f"{name} (estimate)", points["pytorch"][mode], colour))
+    if points["steps"]:
+        data.append(
+            {
+                "name": "end of a step",
+                "x": points["steps"],
+                "y": [0] * len(points["steps"]),
+                "mode": "markers",
+                "marker": {"color": _GREY, "size": 8, "symbol": "triangle-up"},
+                "hoverinfo": "skip",
+                "cliponaxis": False,
+            }
+        )
     if study.recorded is not None:
         data.append(
             {

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 
 from blockyard import get_option
+from blockyard._cli import _comparison
 from blockyard._cli._terminal import counted, quoted, size
 from blockyard._cli._trace_file import Json, recorded_failure
-
-# Less than this share of the recorded peak is no difference worth a claim.
-_NOTABLE_SAVING = 0.01
 
 
 @dataclass(frozen=True)
@@ -15,12 +13,18 @@ class Study:
     """All that is known of one device of a file. api/inspect/ makes the JSON."""
 
     name: str
+    format: str
     kind: str
     notes: list[str]
     devices: list[Json]
-    device: Json
+    device: Json  # With the figures of each allocator.
     survey: Json
-    limit: int | None  # The smallest under which the replay completes.
+
+    @property
+    def limit(self) -> int | None:
+        """The smallest under which the replay completes."""
+        best = _comparison.best_limit(self.device)
+        return best[0] if best else None
 
     @property
     def requested(self) -> int:
@@ -37,39 +41,44 @@ class Study:
 
 
 def headline(study: Study) -> str:
+    return " ".join(filter(None, [_outcome(study), _comparison.verdict(study.device)]))
+
+
+def _outcome(study: Study) -> str:
     if study.limit is None:
         return f"The job asks for {size(study.requested)} at once, and the device is too small."
+    if study.device["coverage"] == "moment":
+        return f"The file's blocks take {size(study.requested)}."
+    job = "the job" if study.device["coverage"] == "whole" else "the part of the job in this file"
     if get_option("spill") and study.limit < study.requested:
-        return (
-            f"With blockyard the job fits in {size(study.limit)} and spills the rest to the host."
-        )
+        return f"With blockyard {job} fits in {size(study.limit)} and spills the rest to the host."
     if study.device["recorded_out_of_memory"]:
         return (
             f"The job ran out of memory. With blockyard it gets past that in {size(study.limit)}."
         )
-    fits = f"With blockyard the job fits in {size(study.limit)}"
-    if study.recorded is None:
-        return f"{fits}."
-    saving = study.recorded - study.limit
-    if abs(saving) <= _NOTABLE_SAVING * study.recorded:
-        return f"{fits}, about what was reserved when it was recorded."
-    return (
-        f"{fits}: {size(abs(saving))} {'less' if saving > 0 else 'more'} than the "
-        f"{size(study.recorded)} reserved when it was recorded."
-    )
+    return f"With blockyard {job} fits in {size(study.limit)}."
 
 
 def details(study: Study) -> list[str]:
     sentences = [
+        *study.notes,
         recorded_failure(study.device),
-        f"The job itself asks for {size(study.requested)} at its peak, so no allocator can "
-        "fit it in less without spilling.",
+        _floor(study),
+        *_comparison.warnings(study.device),
         _failure(study),
         _unnamed(study),
         _largest_user(study),
         _caveat(study),
     ]
     return [sentence for sentence in sentences if sentence]
+
+
+def _floor(study: Study) -> str:
+    at_least = "" if study.device["coverage"] == "whole" else "at least "
+    return (
+        f"The job itself asks for {at_least}{size(study.requested)} at its peak, so no allocator "
+        "can fit it in less without spilling."
+    )
 
 
 def _failure(study: Study) -> str:
@@ -88,6 +97,8 @@ def _failure(study: Study) -> str:
 def _unnamed(study: Study) -> str:
     moment = study.survey["moment"]
     users = moment["largest_labels"]
+    if study.format == "blockyard" and not any(user["label"] for user in users):
+        return "No block has a name. To get names, add --record-stacks to blockyard run."
     if len(users) < 2 or users[0]["label"] or not users[0]["bytes"]:
         return ""
     return (
@@ -118,9 +129,4 @@ def _largest_user(study: Study) -> str:
 def _caveat(study: Study) -> str:
     if study.device["recorded_out_of_memory"]:
         return "The file ends there, and the rest of the job may need more."
-    if study.recorded is None:
-        return "The file does not say what its own allocator reserved."
-    return (
-        "An allocator with room to spare keeps more than it needs, so the recorded one "
-        "might also have managed with less."
-    )
+    return ""

@@ -6,7 +6,8 @@ from importlib import resources
 from string import Template
 
 import blockyard
-from blockyard._cli._terminal import counted, printable, short_label, size
+from blockyard._cli import _comparison
+from blockyard._cli._terminal import printable, short_label, size
 from blockyard._cli._trace_file import Json, where
 from blockyard._cli.report import charts, finding
 from blockyard._cli.report.finding import Study
@@ -34,13 +35,14 @@ def render(study: Study, plotly: str) -> str:
     return Template(template).substitute(
         name=escape(study.name),
         subtitle=escape(
-            f"Device {device['device']} of {study.kind}: {counted(device['rows'], 'call')} on "
-            f"{counted(device['streams'], 'stream')}. Replayed with {survey['backing']} on "
+            f"Device {device['device']} of {study.kind}: {_comparison.describe(device)}. "
+            f"Replayed with {survey['backing']} on "
             f"{where(survey['driver'])} by blockyard {blockyard.__version__}."
         ),
         headline=escape(finding.headline(study)),
-        details=_items([*finding.details(study), *study.notes]),
+        details=_items(finding.details(study)),
         tiles=_tiles(study),
+        allocators=_allocators(device),
         when=study.when,
         users=_users(study),
         blocks=_table(
@@ -75,6 +77,18 @@ def _tiles(study: Study) -> str:
         for title, count in tiles.items()
         if count is not None
     )
+
+
+def _allocators(device: Json) -> str:
+    rows = [
+        [
+            *_comparison.cell(row.reserved, device),
+            *_comparison.cell(row.limit, device),
+            escape(row.title, quote=False),
+        ]
+        for row in _comparison.rows(device)
+    ]
+    return _table(["Peak reserved", "", "Smallest limit", "", "Allocator"], rows)
 
 
 def _share(entry: Json, moment: Json) -> str:
@@ -117,13 +131,13 @@ def _devices(study: Study) -> str:
         return ""
     rows = []
     for device in study.devices:
-        recorded = device["recorded_peak_reserved_bytes"]
+        number, recorded = device["device"], device["recorded_peak_reserved_bytes"]
         rows.append(
             [
-                str(device["device"]),
+                str(number),
                 size(device["peak_requested_bytes"]),
                 "unknown" if recorded is None else size(recorded),
-                "this page" if device is study.device else f"--device {device['device']}",
+                "this page" if number == study.device["device"] else f"--device {number}",
             ]
         )
     table = _table(["Device", "Peak requested", "Reserved when recorded", "Shown by"], rows)

@@ -1,5 +1,5 @@
-#ifndef BLOCKYARD_TRANSFER_SHARING_QUIET_THREAD_H_
-#define BLOCKYARD_TRANSFER_SHARING_QUIET_THREAD_H_
+#ifndef BLOCKYARD_BASE_QUIET_THREAD_H_
+#define BLOCKYARD_BASE_QUIET_THREAD_H_
 
 #include <pthread.h>
 
@@ -26,4 +26,4 @@ inline std::thread StartQuietThread(std::function<void()> body) {
 
 }  // namespace blockyard::internal
 
-#endif  // BLOCKYARD_TRANSFER_SHARING_QUIET_THREAD_H_
+#endif  // BLOCKYARD_BASE_QUIET_THREAD_H_

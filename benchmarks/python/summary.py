@@ -1,0 +1,72 @@
+"""Measures what `blockyard run --summary` adds to a step, on a GPU with 80 GB or more.
+
+It needs what run.py does. In each round two new processes, one with the summary and one without,
+warm up and then take turns at timed passes.
+"""
+
+import argparse
+import math
+import statistics
+import sys
+
+import tables
+from run import STEPS, in_parallel, merge, rotated
+from worker import Json, Worker, set_up
+
+# Nothing but operations on 64 numbers, which is the worst case.
+TINY = "tiny_operations"
+JOBS = [TINY, *(job for job in STEPS if job != tables.READ_BACK)]
+SETTINGS = {"off": "summary:false", "on": "summary:true"}
+
+
+def measure(job: str, options: argparse.Namespace) -> Json:
+    found: Json = {name: {} for name in SETTINGS}
+    for round_number in range(options.rounds):
+        workers = {
+            name: Worker("blockyard", options.timeout, math.inf, setting)
+            for name, setting in SETTINGS.items()
+        }
+        first = (TINY,) if job == TINY else ("first_pass", job, STEPS[job], None)
+        for warmed in in_parallel(lambda w, call=first: w.call(*call), workers.values()):
+            if "error" in warmed:
+                return dict(warmed)
+        for turn in range(options.passes):
+            for name in rotated(list(SETTINGS), round_number + turn):
+                merge(found[name], _timed_pass(workers[name], job))
+        in_parallel(Worker.stop, workers.values())
+    return found
+
+
+def _timed_pass(worker: Worker, job: str) -> Json:
+    if job != TINY:
+        return worker.call("timed_pass", STEPS[job], None)
+    result = worker.call(TINY)
+    return result if "error" in result else {"step_seconds": [result["seconds"]]}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
+    parser.add_argument("--rounds", type=int, default=3, help="new processes for each job")
+    parser.add_argument("--passes", type=int, default=5, help="timed passes in each of those")
+    parser.add_argument("--timeout", type=float, default=90, help="seconds for one measurement")
+    options = parser.parse_args()
+    if min(options.rounds, options.passes) < 1:
+        parser.error("--rounds and --passes must be at least 1")
+    set_up()
+    rows: list[tables.Row] = [("µs a step", "without the summary", "with it", "ratio")]
+    failures = []
+    for job in options.jobs:
+        found = measure(job, options)
+        if errors := list(tables.errors(found, job)):
+            failures += errors
+            continue
+        off, on = (found[name]["step_seconds"] for name in SETTINGS)
+        ratio = statistics.median(on) / statistics.median(off)
+        rows.append((job, tables.timing(off, 1e-6), tables.timing(on, 1e-6), f"{ratio:.4f}"))
+    print(tables.markdown(rows), *(f"FAILED {failure}" for failure in failures), sep="\n")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
