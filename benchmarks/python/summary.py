@@ -26,8 +26,7 @@ def measure(job: str, options: argparse.Namespace) -> Json:
             name: Worker("blockyard", options.timeout, math.inf, setting)
             for name, setting in SETTINGS.items()
         }
-        first = (TINY,) if job == TINY else ("first_pass", job, STEPS[job], None)
-        for warmed in in_parallel(lambda w, call=first: w.call(*call), workers.values()):
+        for warmed in in_parallel(lambda worker: _warm_up(worker, job), workers.values()):
             if "error" in warmed:
                 return dict(warmed)
         for turn in range(options.passes):
@@ -35,6 +34,10 @@ def measure(job: str, options: argparse.Namespace) -> Json:
                 merge(found[name], _timed_pass(workers[name], job))
         in_parallel(Worker.stop, workers.values())
     return found
+
+
+def _warm_up(worker: Worker, job: str) -> Json:
+    return worker.call(TINY) if job == TINY else worker.call("first_pass", job, STEPS[job], None)
 
 
 def _timed_pass(worker: Worker, job: str) -> Json:
