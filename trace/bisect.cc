@@ -59,7 +59,7 @@ absl::StatusOr<std::optional<size_t>> FindLargerLimitThatFails(
   for (size_t i = kTries; i > 0; --i) {
     const size_t excess = RoundDown(room * i * i / (kTries * kTries), grain);
     if (excess == 0 || excess == std::exchange(last_excess, excess)) continue;
-    const absl::Status status = run_under(smallest_limit + excess);
+    absl::Status status = run_under(smallest_limit + excess);
     if (absl::IsResourceExhausted(status)) return smallest_limit + excess;
     if (!status.ok()) return status;
   }

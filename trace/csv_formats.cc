@@ -84,10 +84,24 @@ class BlockyardRows {
       BLOCKYARD_ASSIGN_OR_RETURN(const TraceBuilder::Block request, Request());
       return builder_.Fail(request);
     }
+    // A recording's comments come here once columns are moved or added.
+    if (ReadComment(table_.Text(action_))) return absl::OkStatus();
     return table_.BadCell(action_,
                           "is not alloc, free, record, step, empty_cache, "
                           "reserved or out_of_memory");
   }
+
+  // Whether it is one that a recording has.
+  bool ReadComment(absl::string_view comment) {
+    const bool starts = absl::EqualsIgnoreCase(comment, kRecordingStarted);
+    if (!starts && !absl::EqualsIgnoreCase(comment, kRecordingEnded)) {
+      return false;
+    }
+    is_unfinished_ = starts;
+    return true;
+  }
+
+  bool is_unfinished() const { return is_unfinished_; }
 
  private:
   bool Is(absl::string_view action) const {
@@ -118,22 +132,16 @@ class BlockyardRows {
   const Column stream_ = table_.Find({"stream"});
   const Column device_ = table_.Find({"device"});
   const Column scope_ = table_.Find({"scope"});
+  bool is_unfinished_ = false;
 };
 
 absl::Status ReadBlockyard(CsvTable& table, TraceBuilder& builder,
                            const ReadLimits& /*limits*/) {
   BlockyardRows rows(table, builder);
-  bool is_unfinished = false;
   BLOCKYARD_RETURN_IF_ERROR(table.ForEachRow(
       [&] { return rows.ReadRow(); },
-      [&](absl::string_view comment) {
-        if (absl::EqualsIgnoreCase(comment, kRecordingStarted)) {
-          is_unfinished = true;
-        } else if (absl::EqualsIgnoreCase(comment, kRecordingEnded)) {
-          is_unfinished = false;
-        }
-      }));
-  if (is_unfinished) {
+      [&](absl::string_view comment) { rows.ReadComment(comment); }));
+  if (rows.is_unfinished()) {
     builder.StopsEarly();
     builder.Note(
         "The recording is cut short: the disk was full, or its process is "
@@ -350,7 +358,8 @@ class HeaderSearch {
             "found no header; expected a blockyard trace "
             "(action,id,bytes,stream), "
             "an RMM log (Thread,Time,Action,Pointer,Size,Stream), a MiniMalloc "
-            "file (id,lower,upper,size) or a PyTorch memory snapshot"));
+            "file (id,lower,upper,size) or a PyTorch memory snapshot (a "
+            "pickle, or JSON with nothing before it)"));
   }
 
   CsvTable& table_;

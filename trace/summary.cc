@@ -81,19 +81,24 @@ void Summary::Notify(void* context, const Event& event) {
   };
   switch (event.kind) {
     case Event::Kind::kAllocate:
-      return queue(Call::Kind::kAllocate);
+      queue(Call::Kind::kAllocate);
+      break;
     case Event::Kind::kFree:
-      return queue(Call::Kind::kFree);
+      queue(Call::Kind::kFree);
+      break;
     case Event::Kind::kEmptyCache:
-      return queue(Call::Kind::kEmptyCache);
+      queue(Call::Kind::kEmptyCache);
+      break;
     case Event::Kind::kOutOfMemory:
-      return queue(Call::Kind::kFail);
+      queue(Call::Kind::kFail);
+      break;
     // Observers do not hear of a new limit, so look whenever memory is mapped.
     case Event::Kind::kReserve:
     case Event::Kind::kAlias:
-      return summary.QueueLimit(event.device);
+      summary.QueueLimit(event.device);
+      break;
     default:
-      return;
+      break;
   }
 }
 

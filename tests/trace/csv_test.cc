@@ -205,6 +205,17 @@ TEST(CsvTest, RecordingThatDoesNotEndIsCutShort) {
   }
 }
 
+TEST(CsvTest, RecordingKeepsItsCommentsWhenColumnsAreMovedOrAdded) {
+  const std::string started =
+      "note,id,bytes,stream,action\nx,,,,# recording started\nx,1,8,0,alloc\n";
+  EXPECT_EQ(ReadContent(started).value().traces[0].coverage, Coverage::kPart);
+  EXPECT_EQ(ReadContent(started + ",,,,# recording ended\n")
+                .value()
+                .traces[0]
+                .coverage,
+            Coverage::kWhole);
+}
+
 TEST(CsvTest, RmmLogThatBeginsLateIsCutShort) {
   ASSERT_OK_AND_ASSIGN(const TraceFile file,
                        ReadContent("Action,Pointer,Size,Stream\n"
