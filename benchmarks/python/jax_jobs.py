@@ -117,7 +117,9 @@ def _convolve(linear: Any, x: Any, stride: int) -> Any:
     size = x.shape[1]
     padded = jnp.pad(x, ((0, 0), (1, 1), (1, 1), (0, 0)))
     patches = [
-        jax.lax.slice(padded, (0, i, j, 0), (len(x), i + size, j + size, x.shape[3]), (1, stride, stride, 1))
+        jax.lax.slice(
+            padded, (0, i, j, 0), (len(x), i + size, j + size, x.shape[3]), (1, stride, stride, 1)
+        )
         for i, j in itertools.product(range(3), repeat=2)
     ]
     return _apply(linear, jnp.concatenate(patches, -1))
