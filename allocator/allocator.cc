@@ -1,6 +1,8 @@
 #include "allocator/allocator.h"
 
 #include <algorithm>
+#include <bit>
+#include <cassert>
 #include <cstddef>
 #include <exception>
 #include <memory>
@@ -24,6 +26,7 @@
 #include "allocator/options.h"
 #include "allocator/stream_registry.h"
 #include "allocator/types.h"
+#include "base/bytes.h"
 #include "base/format.h"
 #include "base/ids.h"
 #include "base/mutex.h"
@@ -32,6 +35,7 @@
 #include "driver/driver.h"
 #include "driver/types.h"
 #include "stats/counters.h"
+#include "stats/out_of_memory.h"
 #include "stats/snapshot.h"
 
 namespace blockyard::internal {
@@ -88,6 +92,7 @@ absl::StatusOr<Address> AllocateOutside(const Allocator& allocator, int device,
 
 Allocator::Allocator(Driver& driver, Options options)
     : driver_(driver),
+      has_red_zones_(options.nvtx),
       heaps_(std::make_unique<HeapTable>(driver, std::move(options))) {}
 
 Allocator::~Allocator() {
@@ -113,35 +118,40 @@ int Allocator::AmbientDevice() const { return heaps_->AmbientDevice(); }
 // Making blocks.
 
 absl::StatusOr<Address> Allocator::Allocate(size_t bytes, StreamRef stream,
-                                            PoolId pool) {
-  if (const Address address = TryAllocate(bytes, stream, pool)) return address;
+                                            PoolId pool,
+                                            RequestOptions options) {
   if (stream.device == kHostDevice) return CheckDevice(stream.device);
-  if (const Address address =
-          TryAllocateObserved(stream.device, bytes, stream.handle, pool))
-    return address;
-  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(stream.device));
-  return AllocateSlowly(stream.device, bytes, stream, pool);
-}
-
-absl::StatusOr<Address> Allocator::AllocatePinned(size_t bytes) {
-  Heap* heap = heaps_->Existing(kHostDevice);
-  if (heap != nullptr && IsPlain() && bytes - 1 < kMaxRequestBytes) {
-    if (const Address address = heap->TryAllocate(bytes, nullptr, kDefaultPool))
+  if (options.alignment <= kAlignment) {
+    if (const Address address = TryAllocate(bytes, stream, pool))
+      return address;
+    if (const Address address =
+            TryAllocateObserved(stream.device, bytes, stream.handle, pool))
       return address;
   }
-  if (const Address address =
-          TryAllocateObserved(kHostDevice, bytes, nullptr, kDefaultPool))
-    return address;
-  BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
-  return AllocateSlowly(kHostDevice, bytes, {.device = AmbientDevice()},
-                        kDefaultPool);
+  BLOCKYARD_RETURN_IF_ERROR(CheckDevice(stream.device));
+  return AllocateSlowly(stream.device, bytes, stream, pool, options);
 }
 
 absl::StatusOr<Address> Allocator::AllocatePinned(size_t bytes, void* stream,
-                                                  PoolId pool) {
-  if (pool <= kLegacyPool) return AllocatePinned(bytes);
+                                                  PoolId pool,
+                                                  RequestOptions options) {
+  if (pool <= kLegacyPool) {
+    stream = nullptr;
+    pool = kDefaultPool;
+  }
+  if (pool == kDefaultPool && options.alignment <= kAlignment) {
+    Heap* heap = heaps_->Existing(kHostDevice);
+    if (heap != nullptr && IsPlain() && bytes - 1 < kMaxRequestBytes) {
+      if (const Address address = heap->TryAllocate(bytes, stream, pool))
+        return address;
+    }
+    if (const Address address =
+            TryAllocateObserved(kHostDevice, bytes, stream, pool))
+      return address;
+  }
   BLOCKYARD_RETURN_IF_ERROR(CheckProcess());
-  return AllocateSlowly(kHostDevice, bytes, {AmbientDevice(), stream}, pool);
+  return AllocateSlowly(kHostDevice, bytes, {AmbientDevice(), stream}, pool,
+                        options);
 }
 
 Address Allocator::TryAllocateObserved(int device, size_t bytes, void* stream,
@@ -157,14 +167,17 @@ Address Allocator::TryAllocateObserved(int device, size_t bytes, void* stream,
 }
 
 absl::StatusOr<Address> Allocator::AllocateSlowly(int device, size_t bytes,
-                                                  StreamRef stream,
-                                                  PoolId pool) {
+                                                  StreamRef stream, PoolId pool,
+                                                  RequestOptions options) {
+  assert(std::has_single_bit(options.alignment) &&
+         options.alignment <= kMaxAlignment);
   if (bytes == 0) return 0;
   BLOCKYARD_ASSIGN_OR_RETURN(Heap * heap, heaps_->Get(device));
   for (int attempt = 0;; ++attempt) {
     const auto ask = [&](bool may_spill) {
       return bytes <= kMaxRequestBytes
-                 ? heap->Allocate(bytes, stream, pool, may_spill)
+                 ? heap->Allocate(bytes, stream, pool, may_spill,
+                                  options.alignment)
                  : absl::ResourceExhaustedError("");
     };
     absl::StatusOr<BlockInfo> block = ask(/*may_spill=*/false);
@@ -178,7 +191,9 @@ absl::StatusOr<Address> Allocator::AllocateSlowly(int device, size_t bytes,
     }
     if (!absl::IsResourceExhausted(block.status())) return block.status();
 
-    absl::Status error = heap->ReportOutOfMemory(bytes, pool, block.status());
+    if (options.is_trial) return absl::ResourceExhaustedError("out of memory");
+    absl::Status error = OutOfMemoryError(
+        heap->NoteFailure(bytes, options.alignment, pool), block.status());
     heaps_->services().observers.Notify({.kind = Event::Kind::kOutOfMemory,
                                          .device = device,
                                          .range = {.bytes = bytes},
@@ -201,6 +216,43 @@ bool Allocator::MayTryAgain(int device, size_t bytes, int attempt) {
          std::ranges::any_of(hooks, [&](const OutOfMemoryHook& hook) {
            return hook.run(hook.context, device, bytes, attempt) != 0;
          });
+}
+
+absl::Status Allocator::OutOfMemoryError(Shortage shortage,
+                                         const absl::Status& cause) {
+  shortage.cause = std::string(cause.message());
+  if (shortage.limit_bytes.has_value())
+    shortage.limit_name = NameOfLimit(shortage);
+  ScopeSource scope_source;
+  {
+    const ScopedLock lock(mutex_);
+    scope_source = scope_source_;
+  }
+  if (scope_source) shortage.scopes = scope_source(shortage.device);
+  if (shortage.device != kHostDevice) {
+    const RelaxedCaptureScope relaxed(driver_);
+    const absl::StatusOr<MemoryInfo> memory =
+        driver_.QueryMemory(shortage.device);
+    if (memory.ok()) shortage.device_free_bytes = memory->free_bytes;
+    shortage.margin_bytes = heaps_->services().margin_bytes;
+    // Asking is slow, and under a limit the answer does not matter.
+    if (shortage.MissingUnderLimit() == 0 || shortage.MissingOnDevice() > 0)
+      shortage.processes = driver_.ListProcesses(shortage.device);
+  }
+  return absl::ResourceExhaustedError(Explain(shortage));
+}
+
+std::string Allocator::NameOfLimit(const Shortage& shortage) {
+  const bool is_host = shortage.device == kHostDevice;
+  const Limit option = is_host ? options().host_limit : options().limit;
+  const ScopedLock lock(mutex_);
+  const auto named = limit_names_.find(shortage.device);
+  if (named != limit_names_.end() &&
+      named->second.first == shortage.limit_bytes)
+    return named->second.second;
+  if (option.Resolve(shortage.total_bytes) != shortage.limit_bytes)
+    return "blockyard_set_limit";
+  return is_host ? "the `host_limit` option" : "the `limit` option";
 }
 
 Address Allocator::NotifyAllocated(const Event& event) {
@@ -330,6 +382,16 @@ absl::StatusOr<Range> Allocator::BaseAllocation(Address address) const {
   return found.block->heap->BaseOf(found.block, address);
 }
 
+absl::StatusOr<size_t> Allocator::UsableBytes(Address address) const {
+  BLOCKYARD_ASSIGN_OR_RETURN(const FoundBlock found,
+                             LocateBlock(*heaps_, address));
+  const BlockInfo& block = found.info;
+  // A checker is told that all beyond the requested bytes is out of bounds.
+  const size_t bytes =
+      has_red_zones_ ? block.requested_bytes : block.range.bytes;
+  return Excess(block.range.begin + bytes, address);
+}
+
 absl::StatusOr<std::vector<MappedPage>> Allocator::PagesOf(
     Address address) const {
   BLOCKYARD_ASSIGN_OR_RETURN(const FoundBlock found,
@@ -337,10 +399,24 @@ absl::StatusOr<std::vector<MappedPage>> Allocator::PagesOf(
   return found.block->heap->PagesOf(found.block, address);
 }
 
+absl::StatusOr<std::vector<Range>> Allocator::PartsOf(Address address) const {
+  BLOCKYARD_ASSIGN_OR_RETURN(const FoundBlock found,
+                             LocateBlock(*heaps_, address));
+  return found.block->heap->PartsOf(found.block, address);
+}
+
 // Whole devices.
 
 absl::Status Allocator::SetLimit(int device, size_t bytes) {
   return heaps_->SetLimit(device, bytes);
+}
+
+absl::Status Allocator::NameLimit(int device, size_t bytes,
+                                  std::string_view name) {
+  BLOCKYARD_RETURN_IF_ERROR(heaps_->CheckDeviceOrHost(device));
+  const ScopedLock lock(mutex_);
+  limit_names_[device] = {bytes, std::string(name)};
+  return absl::OkStatus();
 }
 
 absl::Status Allocator::EmptyCache(int device) {
@@ -357,6 +433,13 @@ absl::Status Allocator::EmptyCache(int device) {
   heaps_->services().observers.Notify(
       {.kind = Event::Kind::kEmptyCache, .device = device});
   return heap->EmptyCache();
+}
+
+absl::Status Allocator::TrimCache(int device, size_t keep_bytes) {
+  if (keep_bytes == 0) return EmptyCache(device);
+  BLOCKYARD_RETURN_IF_ERROR(heaps_->CheckDeviceOrHost(device));
+  Heap* heap = heaps_->Existing(device);
+  return heap == nullptr ? absl::OkStatus() : heap->TrimCache(keep_bytes);
 }
 
 absl::StatusOr<Counters> Allocator::Stats(int device) const {
@@ -429,6 +512,10 @@ absl::Status Allocator::RetireStream(void* stream) {
   return StreamRegistry(*heaps_).Retire(stream);
 }
 
+absl::Status Allocator::DestroyForeignStream(void* stream) {
+  return StreamRegistry(*heaps_).DestroyForeign(stream);
+}
+
 absl::Status Allocator::SynchronizeStream(StreamRef stream) {
   return StreamRegistry(*heaps_).Synchronize(stream);
 }
@@ -495,7 +582,8 @@ absl::Status Allocator::ResumePool(int device, PoolId pool) {
     absl::Status status = heap->ResumePool(pool, bytes);
     if (absl::IsResourceExhausted(status)) {
       if (MayTryAgain(device, bytes, attempt)) continue;
-      status = heap->ReportOutOfMemory(bytes, std::nullopt, status);
+      status = OutOfMemoryError(
+          heap->NoteFailure(bytes, kAlignment, std::nullopt), status);
     }
     return InPool("resume", device, pool, status);
   }
@@ -555,6 +643,12 @@ void Allocator::SetOutOfMemoryCallback(OutOfMemoryCallback callback) {
   if (heaps_->in_forked_child()) return;
   const ScopedLock lock(mutex_);
   on_out_of_memory_.swap(callback);
+}
+
+void Allocator::SetScopeSource(ScopeSource source) {
+  if (heaps_->in_forked_child()) return;
+  const ScopedLock lock(mutex_);
+  scope_source_.swap(source);
 }
 
 absl::Status Allocator::AddObserver(Observer observer) {

@@ -3,9 +3,13 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
@@ -24,6 +28,7 @@
 namespace blockyard::internal {
 
 class HeapTable;
+struct Shortage;
 
 // Fails if the options need something that the driver lacks.
 absl::Status CheckDriverServes(Driver& driver, const Options& options);
@@ -58,15 +63,16 @@ class Allocator {
 
   // Blocks. 0 bytes gives address 0, which Free and RecordStream ignore.
   absl::StatusOr<Address> Allocate(size_t bytes, StreamRef stream,
-                                   PoolId pool = kDefaultPool);
+                                   PoolId pool = kDefaultPool,
+                                   RequestOptions options = {});
   // Shortcuts for Allocate and Free, which are needed if these give 0 or false.
   // Include hit_path.h to use them.
   inline Address TryAllocate(size_t bytes, StreamRef stream, PoolId pool);
   inline bool TryFree(Address address);
-  absl::StatusOr<Address> AllocatePinned(size_t bytes);
   // If `stream` is capturing, a private `pool` serves that graph.
-  absl::StatusOr<Address> AllocatePinned(size_t bytes, void* stream,
-                                         PoolId pool);
+  absl::StatusOr<Address> AllocatePinned(size_t bytes, void* stream = nullptr,
+                                         PoolId pool = kDefaultPool,
+                                         RequestOptions options = {});
   absl::Status Free(Address address);
   // RecordStream and Free, leaving an event on `stream` if it is foreign.
   absl::Status FreeOnStream(Address address, void* stream);
@@ -83,11 +89,18 @@ class Allocator {
   // The live block around `address`. Cheap for memory that is not ours.
   std::optional<BlockInfo> FindBlock(Address address) const;
   absl::StatusOr<Range> BaseAllocation(Address address) const;
+  // From `address` to the end of its live block, less any red zone.
+  absl::StatusOr<size_t> UsableBytes(Address address) const;
   // The pages under the live block around `address`, in address order.
   absl::StatusOr<std::vector<MappedPage>> PagesOf(Address address) const;
-  // These six take kHostDevice too. A limit holds until its option changes.
+  // The home addresses of the live block around `address`, if it is stitched.
+  absl::StatusOr<std::vector<Range>> PartsOf(Address address) const;
+  // These eight take kHostDevice too. A limit holds until its option changes.
   absl::Status SetLimit(int device, size_t bytes);
+  // Has a failed request call a limit of `bytes` by the user's `name` for it.
+  absl::Status NameLimit(int device, size_t bytes, std::string_view name);
   absl::Status EmptyCache(int device);
+  absl::Status TrimCache(int device, size_t keep_bytes);
   absl::StatusOr<Counters> Stats(int device) const;
   absl::Status ResetPeaks(int device);
   absl::Status ResetTotals(int device);
@@ -104,6 +117,7 @@ class Allocator {
   absl::Status DestroyStream(void* stream);
   absl::Status DeclareStream(StreamRef stream, bool announced);
   absl::Status RetireStream(void* stream);
+  absl::Status DestroyForeignStream(void* stream);
   // `stream.device` matters only for a default stream.
   absl::Status SynchronizeStream(StreamRef stream);
   // Gives a handle its device; a default stream gets `device`.
@@ -146,6 +160,9 @@ class Allocator {
   // These run after that callback. Adding one again changes nothing.
   absl::Status AddOutOfMemoryHook(OutOfMemoryHook hook);
   absl::Status RemoveOutOfMemoryHook(OutOfMemoryHook hook);
+  // Lets a failed request name the scopes that have the most memory.
+  using ScopeSource = std::function<std::vector<ScopeSnapshot>(int device)>;
+  void SetScopeSource(ScopeSource source);
   absl::Status AddObserver(Observer observer);
   absl::Status RemoveObserver(Observer observer);
 
@@ -157,8 +174,12 @@ class Allocator {
   Address TryAllocateObserved(int device, size_t bytes, void* stream,
                               PoolId pool);
   absl::StatusOr<Address> AllocateSlowly(int device, size_t bytes,
-                                         StreamRef stream, PoolId pool);
+                                         StreamRef stream, PoolId pool,
+                                         RequestOptions options);
   bool MayTryAgain(int device, size_t bytes, int attempt);
+  // Adds what a heap does not know of its shortage, and makes the error.
+  absl::Status OutOfMemoryError(Shortage shortage, const absl::Status& cause);
+  std::string NameOfLimit(const Shortage& shortage);
   // Tells observers of a new block. If one throws, frees it and throws too.
   Address NotifyAllocated(const Event& event);
   absl::Status FreeSlowly(Address address, std::optional<void*> stream);
@@ -166,11 +187,16 @@ class Allocator {
                       std::optional<int> device) const;
 
   Driver& driver_;
+  const bool has_red_zones_;
   std::unique_ptr<HeapTable> heaps_;
   std::atomic<bool> has_spilled_ = false;
   Mutex mutex_;
   std::vector<OutOfMemoryHook> hooks_ ABSL_GUARDED_BY(mutex_);
   OutOfMemoryCallback on_out_of_memory_ ABSL_GUARDED_BY(mutex_);
+  ScopeSource scope_source_ ABSL_GUARDED_BY(mutex_);
+  // By device: the last limit that was named, and its name.
+  std::map<int, std::pair<size_t, std::string>> limit_names_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace blockyard::internal

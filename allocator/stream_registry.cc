@@ -39,7 +39,7 @@ absl::Status StreamRegistry::Declare(StreamRef stream, bool announced) {
   }
   const ScopedLock lock(heaps_.mutex());
   const std::optional<KnownStream> before = known_.Find(stream.handle);
-  if (before.has_value() && before->stream == stream &&
+  if (before.has_value() && before->stream == stream && before->declared &&
       before->announced == announced) {
     return absl::OkStatus();
   }
@@ -52,7 +52,8 @@ absl::Status StreamRegistry::Declare(StreamRef stream, bool announced) {
   }
   Add({.stream = stream,
        .announced = announced,
-       .owned = before.has_value() && before->owned});
+       .owned = before.has_value() && before->owned,
+       .declared = true});
   return absl::OkStatus();
 }
 
@@ -97,15 +98,35 @@ absl::Status StreamRegistry::Retire(void* stream) {
   }
   const ScopedLock lock(heaps_.mutex());
   const std::optional<KnownStream> known = known_.Find(stream);
-  if (!known.has_value() || known->owned) {
+  if (!known.has_value() || !known->declared) {
     return absl::InvalidArgumentError(SafeFormat(
         "stream %p %s", stream,
         known.has_value() ? "was created by blockyard: destroy it instead"
                           : "is not declared"));
   }
+  // blockyard still knows that its own stream lives. Only the caller's promise
+  // about captures ends.
+  if (known->owned) {
+    Add({.stream = known->stream, .owned = true});
+    return absl::OkStatus();
+  }
   known_.Remove(stream);
   heaps_.ForEach([&](Heap& heap) { heap.RetireStream(known->stream); });
   return absl::OkStatus();
+}
+
+absl::Status StreamRegistry::DestroyForeign(void* stream) {
+  if (heaps_.in_forked_child()) return absl::OkStatus();
+  if (StreamRef{.handle = stream}.is_default())
+    return absl::InvalidArgumentError("a default stream cannot be destroyed");
+  if (const std::optional<KnownStream> known = known_.Find(stream)) {
+    return absl::InvalidArgumentError(
+        SafeFormat("stream %p is not foreign: %s", stream,
+                   known->owned ? "blockyard_stream_destroy destroys it"
+                                : "retire it first"));
+  }
+  BLOCKYARD_ASSIGN_OR_RETURN(const int device, driver_.DeviceOfStream(stream));
+  return driver_.DestroyStream({device, stream});
 }
 
 absl::Status StreamRegistry::Synchronize(StreamRef stream) {

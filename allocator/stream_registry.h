@@ -25,6 +25,7 @@ class StreamRegistry {
   absl::Status Destroy(void* stream);
   absl::Status Declare(StreamRef stream, bool announced);
   absl::Status Retire(void* stream);
+  absl::Status DestroyForeign(void* stream);
   absl::Status Synchronize(StreamRef stream);
   absl::StatusOr<StreamRef> Locate(void* stream, int device) const;
   absl::Status BeginCapture(int device);

@@ -15,6 +15,7 @@
 namespace blockyard::internal {
 
 inline constexpr size_t kAlignment = 512;
+inline constexpr size_t kMaxAlignment = 2 * kMiB;
 inline constexpr size_t kMaxSmallBytes = kMiB;
 // No device is this large. Refusing more keeps all arithmetic from overflow.
 inline constexpr size_t kMaxRequestBytes = size_t{1} << 46;
@@ -22,6 +23,14 @@ inline constexpr size_t kMaxRequestBytes = size_t{1} << 46;
 constexpr SizeKind KindOf(size_t bytes) {
   return bytes > kMaxSmallBytes ? kLarge : kSmall;
 }
+
+// What few requests ask for.
+struct RequestOptions {
+  size_t alignment = kAlignment;  // A power of two, up to kMaxAlignment.
+  // The caller will ask again if it fails, so a failure is not counted, told to
+  // observers or explained.
+  bool is_trial = false;
+};
 
 struct PoolOptions {
   std::optional<Backing> backing;

@@ -10,13 +10,15 @@
 
 #include "absl/status/status.h"
 #include "api/blockyard.h"
+#include "api/instance.h"
+#include "base/format.h"
 
 namespace blockyard::internal {
 namespace {
 
 // No allocation and no destructor, so it works when host memory has run out and
 // while the thread or process exits.
-thread_local std::array<char, 2048> last_error;
+thread_local std::array<char, 4096> last_error;
 
 int CodeOf(const absl::Status& status) {
   switch (status.code()) {
@@ -68,6 +70,13 @@ int FailWithCurrentException() noexcept {
   }
 }
 
+int ResolveDevice(Instance& instance, int device) {
+  if (device != BLOCKYARD_CURRENT_DEVICE) return device;
+  // A forked child must not call the driver. Its call is refused later.
+  if (instance.fork.in_child()) return 0;
+  return instance.driver->CurrentDevice().value_or(0);
+}
+
 absl::Status NullArgument(std::string_view argument) {
   return absl::InvalidArgumentError(std::string(argument) + " is null");
 }
@@ -75,6 +84,22 @@ absl::Status NullArgument(std::string_view argument) {
 absl::Status UnsizedStruct(std::string_view argument) {
   return absl::InvalidArgumentError(
       std::string(argument) + "->struct_size must be the struct's sizeof");
+}
+
+absl::Status CheckUnknownFields(const void* given, size_t given_bytes,
+                                size_t known_bytes, std::string_view argument) {
+  // A larger size was never set, and to read that far might crash.
+  constexpr size_t kMostStructBytes = 4096;
+  if (given_bytes > kMostStructBytes) return UnsizedStruct(argument);
+  for (size_t offset = known_bytes; offset < given_bytes; ++offset) {
+    if (static_cast<const char*>(given)[offset] == 0) continue;
+    return absl::UnimplementedError(SafeFormat(
+        "%s sets a field at byte %d, which blockyard %d.%d.%d does not have; "
+        "leave it zero, or use a newer library",
+        std::string(argument), offset, BLOCKYARD_VERSION_MAJOR,
+        BLOCKYARD_VERSION_MINOR, BLOCKYARD_VERSION_PATCH));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace blockyard::internal

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstddef>
 #include <cstring>
 #include <string_view>
 
@@ -11,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "api/blockyard.h"
 #include "api/instance.h"
+#include "base/status_macros.h"
 
 // What every function of the C API does on the way in and out.
 namespace blockyard::internal {
@@ -56,6 +58,18 @@ int WithInstance(Instance* instance, const Body& body) noexcept {
   });
 }
 
+// Turns BLOCKYARD_CURRENT_DEVICE into a number, and leaves any other as it is.
+int ResolveDevice(Instance& instance, int device);
+
+// Like WithInstance, but it resolves `*device` before `body` runs.
+template <typename Body>
+int WithDevice(Instance* instance, int* device, const Body& body) noexcept {
+  return WithInstance(instance, [&](Instance& found) {
+    *device = ResolveDevice(found, *device);
+    return body(found);
+  });
+}
+
 absl::Status NullArgument(std::string_view argument);
 absl::Status UnsizedStruct(std::string_view argument);
 
@@ -67,13 +81,24 @@ absl::Status CheckStruct(const Struct* given, std::string_view argument) {
   return absl::OkStatus();
 }
 
-// Copies the fields that both sides know. Requires CheckStruct.
+// Fails unless the bytes of `given` from `known_bytes` on are all zero.
+absl::Status CheckUnknownFields(const void* given, size_t given_bytes,
+                                size_t known_bytes, std::string_view argument);
+
+// Reads a struct of any release. A setting that this one does not know is
+// refused, as the caller may depend on it. So a new field must not lie in what
+// was an earlier release's padding.
 template <typename Struct>
-Struct ReadStruct(const Struct& given) {
+absl::StatusOr<Struct> ReadStruct(const Struct* given,
+                                  std::string_view argument) {
+  BLOCKYARD_RETURN_IF_ERROR(CheckStruct(given, argument));
+  BLOCKYARD_RETURN_IF_ERROR(
+      CheckUnknownFields(given, given->struct_size, sizeof(Struct), argument));
   Struct whole = {};
-  std::memcpy(&whole, &given, std::min(given.struct_size, sizeof(Struct)));
+  std::memcpy(&whole, given, std::min(given->struct_size, sizeof(Struct)));
   return whole;
 }
+// Copies the fields that both sides know. Requires CheckStruct.
 template <typename Struct>
 void WriteStruct(Struct whole, Struct& given) {
   whole.struct_size = std::min(given.struct_size, sizeof(Struct));

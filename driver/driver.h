@@ -113,6 +113,11 @@ class Driver {
   virtual std::optional<int> CurrentDevice() = 0;
   virtual absl::Status SetCurrentDevice(int device) = 0;
   virtual absl::StatusOr<MemoryInfo> QueryMemory(int device) = 0;
+  // The processes that hold memory on the device, this one included, as far as
+  // the driver tells. It may take a second.
+  virtual std::vector<ProcessMemory> ListProcesses(int /*device*/) {
+    return {};
+  }
   // Waits for all work queued so far, that of destroyed streams included.
   // Invalidates any capture under way on the device.
   virtual absl::Status SynchronizeDevice(int device) = 0;

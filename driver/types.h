@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_DRIVER_TYPES_H_
 #define BLOCKYARD_DRIVER_TYPES_H_
 
+#include <cstddef>
 #include <cstdint>
 
 #include "base/bytes.h"
@@ -27,6 +28,13 @@ struct StreamRef {
   bool is_per_thread() const { return ToAddress(handle) == kPerThreadHandle; }
   bool is_default() const { return is_legacy() || is_per_thread(); }
   bool operator==(const StreamRef&) const = default;
+};
+
+// What one process holds on a device. Inside a container, `id` may be the
+// host's number for it.
+struct ProcessMemory {
+  int64_t id = 0;
+  size_t bytes = 0;
 };
 
 }  // namespace blockyard::internal

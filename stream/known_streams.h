@@ -15,6 +15,7 @@ struct KnownStream {
   StreamRef stream;
   bool announced = false;
   bool owned = false;  // The allocator created it.
+  bool declared = false;
 };
 
 // The streams whose handles are sure to be live. Thread-safe; takes no other

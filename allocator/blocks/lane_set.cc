@@ -11,10 +11,33 @@
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/lane.h"
 #include "allocator/types.h"
+#include "base/bytes.h"
+#include "base/range.h"
 #include "base/reserve.h"
 #include "stream/timeline.h"
 
 namespace blockyard::internal {
+
+namespace {
+
+// The hole that such a block has left is tried first, as it has no room to
+// spare and would otherwise never serve again.
+Block* TakeAligned(Lane& lane, Fit fit) {
+  const size_t bytes = fit.bytes - (fit.alignment - kAlignment);
+  for (const size_t least : {bytes, fit.bytes}) {
+    for (const Lane* searched : {&lane, &lane.idle()}) {
+      Block* block = searched->lists().FindBest(least, kMaxRequestBytes,
+                                                fit.search_budget);
+      if (block == nullptr) continue;
+      const Range range = {RoundUp(block->address, fit.alignment), bytes};
+      if (range.end() <= block->end())
+        return block->lane->TakeRange(block, range);
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 Lane& LaneSet::For(Timeline& timeline) {
   const auto found = lanes_.find(&timeline);
@@ -33,6 +56,7 @@ void LaneSet::Prune(absl::FunctionRef<bool(const Timeline&)> unused) {
 }
 
 Block* LaneSet::TakeFit(Lane& lane, Fit fit) {
+  if (fit.is_aligned()) return TakeAligned(lane, fit);
   Block* block = lane.Find(fit.bytes);
   if (block == nullptr || fit.KeepsWhole(*block)) {
     block = nullptr;

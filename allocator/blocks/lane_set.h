@@ -11,6 +11,7 @@
 #include "allocator/blocks/block.h"
 #include "allocator/blocks/block_store.h"
 #include "allocator/blocks/lane.h"
+#include "allocator/types.h"
 #include "base/bytes.h"
 #include "base/ids.h"
 #include "stream/timeline.h"
@@ -29,6 +30,18 @@ struct Fit {
   // segment would be no smaller.
   static constexpr size_t kSegmentRounding = 2 * kMiB;
 
+  // For a block of `bytes`, a multiple of kAlignment, that starts at a multiple
+  // of `alignment`.
+  static Fit For(size_t bytes, size_t alignment) {
+    if (alignment <= kAlignment) return {.bytes = bytes};
+    const size_t lead = alignment - kAlignment;
+    // A block that is cut from the large arena must be large.
+    if (KindOf(bytes) != KindOf(bytes + lead))
+      bytes = kMaxSmallBytes + kAlignment;
+    return {.bytes = bytes + lead, .alignment = alignment};
+  }
+
+  bool is_aligned() const { return alignment > kAlignment; }
   bool KeepsWhole(const Block& block) const {
     return block.bytes >= whole_from;
   }
@@ -39,7 +52,9 @@ struct Fit {
            (!KeepsWhole(block) || block.bytes - bytes < waste);
   }
 
+  // A free block of this size is sure to serve, wherever it starts.
   size_t bytes = 0;
+  size_t alignment = kAlignment;
   size_t whole_from = SIZE_MAX;     // Blocks from this size up are never split.
   size_t search_budget = SIZE_MAX;  // How many blocks of a lane to look at.
 };

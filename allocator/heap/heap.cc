@@ -8,7 +8,6 @@
 #include <memory>
 #include <new>
 #include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -18,6 +17,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/blocks/block.h"
+#include "allocator/blocks/lane_set.h"
 #include "allocator/heap/heap_services.h"
 #include "allocator/heap/invariants.h"
 #include "allocator/heap/miss.h"
@@ -25,8 +25,10 @@
 #include "allocator/heap/repager.h"
 #include "allocator/heap/report.h"
 #include "allocator/heap/router.h"
+#include "allocator/heap/shortage.h"
 #include "allocator/memory/memory_context.h"
 #include "allocator/memory/unlocked_action.h"
+#include "allocator/memory/view_cache.h"
 #include "allocator/options.h"
 #include "allocator/pools/claim.h"
 #include "allocator/pools/pool.h"
@@ -34,6 +36,7 @@
 #include "allocator/reuse/capture_joins.h"
 #include "allocator/reuse/device_wait.h"
 #include "allocator/types.h"
+#include "base/bytes.h"
 #include "base/format.h"
 #include "base/ids.h"
 #include "base/mutex.h"
@@ -104,15 +107,22 @@ Heap::~Heap() {
 // The loop, and the one place that drops the lock.
 
 absl::StatusOr<BlockInfo> Heap::Allocate(size_t bytes, StreamRef stream,
-                                         PoolId pool, bool may_spill) {
+                                         PoolId pool, bool may_spill,
+                                         size_t alignment) {
   assert(bytes - 1 < kMaxRequestBytes);
   services_.launch_hazard.NoteThread();
   const ScopedLock lock(lock_);
   PruneIfDue();
-  const size_t rounded = parts_.cache.Rounded(bytes);
+  const Fit fit = Fit::For(parts_.cache.Rounded(bytes), alignment);
   BLOCKYARD_ASSIGN_OR_RETURN(
       Router::Target target,
-      parts_.router.FindTarget(stream, pool, KindOf(rounded)));
+      parts_.router.FindTarget(stream, pool, KindOf(fit.bytes)));
+  if (fit.is_aligned() && target.pool->has_whole_segments()) {
+    return absl::InvalidArgumentError(
+        SafeFormat("pool %d has `whole_segments`, so it cannot align a block "
+                   "to more than %d bytes",
+                   pool, kAlignment));
+  }
   if (target.graph != nullptr)
     parts_.joins.Collect(*target.graph, *target.lane->timeline(), stream);
   // Observers hear of new memory before they hear of the block in it.
@@ -123,9 +133,11 @@ absl::StatusOr<BlockInfo> Heap::Allocate(size_t bytes, StreamRef stream,
     const RelaxedCaptureScope relaxed(driver_);
     spill_trimmer_.Trim(*target.lane->timeline());
   }
-  Miss miss(parts_, services_, target, rounded, stream, may_spill);
+  Miss miss(parts_, services_, target, fit, stream, may_spill);
   BLOCKYARD_ASSIGN_OR_RETURN(Block * block, Serve(miss));
   target.lane = &miss.lane();
+  if (block->view != nullptr && fit.is_aligned())
+    ViewCache::Align(*block, alignment, *target.lane, parts_.memory.blocks);
   if (target.lane->is_spill()) spill_trimmer_.NoteSpill();
   return HandOut(block, target, bytes);
 }
@@ -183,27 +195,21 @@ void Heap::FlushQuietly() noexcept {
   }
 }
 
-absl::Status Heap::EmptyCache(std::optional<PoolId> only) {
-  const RelaxedCaptureScope relaxed(driver_);
-  const ScopedLock lock(lock_);
-  const Pool* pool = nullptr;
-  if (only.has_value()) {
-    BLOCKYARD_ASSIGN_OR_RETURN(pool, parts_.pools.FindAny(*only));
-    if (pool == nullptr || (pool->keeps_memory() && !pool->is_released()))
-      return absl::OkStatus();
-    only = pool->id();
-  }
+absl::Status Heap::GiveBack(const Pool* only,
+                            absl::FunctionRef<void()> release) {
   // Nothing is unmapped without a device-wide wait, which would ruin a capture.
   BLOCKYARD_ASSIGN_OR_RETURN(const bool capturing,
                              parts_.memory.releases.IsCaptureUnderWay());
   if (capturing) return absl::OkStatus();
+  const std::optional<PoolId> id =
+      only == nullptr ? std::nullopt : std::optional(only->id());
   parts_.device_fence.Poll();
   parts_.pending.Collect();
-  parts_.pools.Sweep(parts_.horizons, pool);
+  parts_.pools.Sweep(parts_.horizons, only);
   absl::Status status;
   const Tick began = parts_.fences.now();
   bool waited = false;
-  if (parts_.pending.WaitWouldHelp(only) || parts_.pools.WaitWouldHelp(pool)) {
+  if (parts_.pending.WaitWouldHelp(id) || parts_.pools.WaitWouldHelp(only)) {
     DeviceWait wait(parts_.horizons, parts_.fences, services_.captures,
                     parts_.memory.counters, &waited);
     status = Perform(wait).status();
@@ -217,17 +223,45 @@ absl::Status Heap::EmptyCache(std::optional<PoolId> only) {
     const absl::Cleanup require_wait = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
       if (!is_quiet) parts_.memory.releases.RequireDeviceWait();
     };
-    parts_.pools.Empty(pool);
+    release();
   }
-  if (only.value_or(kDefaultPool) == kDefaultPool)
-    parts_.memory.high_water = {};
   status.Update(Flush());
   if (unlocked_calls_ > 0) return status;
   // Emptying one pool must not cost a walk over the blocks of all.
-  only.has_value() ? parts_.pools.Prune() : pruner_.Prune();
+  id.has_value() ? parts_.pools.Prune() : pruner_.Prune();
   // A pool that has gone may have left its backup.
   status.Update(Flush());
   return status;
+}
+
+absl::Status Heap::EmptyCache(std::optional<PoolId> only) {
+  const RelaxedCaptureScope relaxed(driver_);
+  const ScopedLock lock(lock_);
+  const Pool* pool = nullptr;
+  if (only.has_value()) {
+    BLOCKYARD_ASSIGN_OR_RETURN(pool, parts_.pools.FindAny(*only));
+    if (pool == nullptr || (pool->keeps_memory() && !pool->is_released()))
+      return absl::OkStatus();
+  }
+  return GiveBack(pool, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    parts_.pools.Empty(pool);
+    if (pool == nullptr || pool->id() == kDefaultPool)
+      parts_.memory.high_water = {};
+  });
+}
+
+absl::Status Heap::TrimCache(size_t keep_bytes) {
+  const RelaxedCaptureScope relaxed(driver_);
+  const ScopedLock lock(lock_);
+  // Scrap may be left from a call that failed.
+  if (UnusedBytes(parts_) + parts_.memory.releases.leaving_bytes() <=
+      keep_bytes)
+    return absl::OkStatus();
+  return GiveBack(nullptr, [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    // Some of what a round releases may be host pages, which do not count.
+    while (parts_.pools.Trim(Excess(UnusedBytes(parts_), keep_bytes)) > 0) {
+    }
+  });
 }
 
 void Heap::FenceWhileAble(Timeline* stream) noexcept {
@@ -390,6 +424,18 @@ absl::StatusOr<std::vector<MappedPage>> Heap::PagesOf(const Block* block,
   return absl::FailedPreconditionError(
       "the block has spilled to host memory, which no other process can open; "
       "bring it back with blockyard_unspill, or blockyard.unspill() in Python");
+}
+
+absl::StatusOr<std::vector<Range>> Heap::PartsOf(const Block* block,
+                                                 Address address) {
+  const ScopedLock lock(lock_);
+  if (!IsLiveAround(*block, address)) return NotLiveError(address);
+  std::vector<Range> parts;
+  if (block->view == nullptr) return parts;
+  for (const Block* part = block->next_part; part != nullptr;
+       part = part->next_part)
+    parts.push_back(part->range());
+  return parts;
 }
 
 bool Heap::Maps(Range range) {
@@ -589,29 +635,12 @@ absl::Status Heap::CheckInvariants() {
   return AuditHeap(parts_);
 }
 
-absl::Status Heap::ReportOutOfMemory(size_t bytes, std::optional<PoolId> pool,
-                                     const absl::Status& cause) {
+Shortage Heap::NoteFailure(size_t bytes, size_t alignment,
+                           std::optional<PoolId> pool) {
   const RelaxedCaptureScope relaxed(driver_);
-  Shortage shortage;
-  {
-    const ScopedLock lock(lock_);
-    ++parts_.memory.counters.failures;
-    shortage = ReadShortage(parts_, bytes);
-    shortage.capturing =
-        parts_.memory.releases.IsCaptureUnderWay().value_or(false);
-    const Pool* asked = pool.has_value()
-                            ? parts_.pools.FindAny(*pool).value_or(nullptr)
-                            : nullptr;
-    shortage.pool_may_spill = asked != nullptr && asked->may_spill() &&
-                              !shortage.capturing &&
-                              parts_.memory.info.has_host_pages;
-  }
-  shortage.cause = std::string(cause.message());
-  if (device_ != kHostDevice) {
-    const absl::StatusOr<MemoryInfo> memory = driver_.QueryMemory(device_);
-    if (memory.ok()) shortage.device_free_bytes = memory->free_bytes;
-  }
-  return absl::ResourceExhaustedError(Explain(shortage));
+  const ScopedLock lock(lock_);
+  ++parts_.memory.counters.failures;
+  return ReadShortage(parts_, bytes, alignment, pool);
 }
 
 // Streams.

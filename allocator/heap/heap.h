@@ -19,6 +19,7 @@
 #include "allocator/heap/spill_trimmer.h"
 #include "allocator/memory/unlocked_action.h"
 #include "allocator/options.h"
+#include "allocator/pools/pool.h"
 #include "allocator/types.h"
 #include "base/ids.h"
 #include "base/mutex.h"
@@ -27,6 +28,7 @@
 #include "driver/driver.h"
 #include "driver/types.h"
 #include "stats/counters.h"
+#include "stats/out_of_memory.h"
 #include "stats/snapshot.h"
 #include "stream/known_streams.h"
 #include "stream/timeline.h"
@@ -113,13 +115,14 @@ class Heap {
 
   // Fails with ResourceExhausted, but does not count that as a failure.
   absl::StatusOr<BlockInfo> Allocate(size_t bytes, StreamRef stream,
-                                     PoolId pool, bool may_spill = false);
+                                     PoolId pool, bool may_spill = false,
+                                     size_t alignment = kAlignment);
   // Whether a request that has failed should be made again with `may_spill`.
   bool CanSpill();
-  // Counts a failed request, and says where the memory is and what to try. A
-  // resume has no `pool`.
-  absl::Status ReportOutOfMemory(size_t bytes, std::optional<PoolId> pool,
-                                 const absl::Status& cause);
+  // Counts a failed request, and says where the memory is. A resume has no
+  // `pool`.
+  Shortage NoteFailure(size_t bytes, size_t alignment,
+                       std::optional<PoolId> pool);
   absl::StatusOr<BlockInfo> Claim(Range range, StreamRef stream, PoolId pool);
   absl::Status RecordStream(Block* block, Address address, StreamRef stream);
 
@@ -127,11 +130,15 @@ class Heap {
   absl::StatusOr<Range> BaseOf(const Block* block, Address address);
   absl::StatusOr<std::vector<MappedPage>> PagesOf(const Block* block,
                                                   Address address);
+  absl::StatusOr<std::vector<Range>> PartsOf(const Block* block,
+                                             Address address);
   // Whether any of `range` is in a segment or a mapped page.
   bool Maps(Range range);
 
   // Of the pool `only`, or else of all.
   absl::Status EmptyCache(std::optional<PoolId> only = std::nullopt);
+  // Gives memory back until no more than `keep_bytes` of it is unused.
+  absl::Status TrimCache(size_t keep_bytes);
   void Configure(const Options& options);
   void SetLimit(size_t bytes);
   absl::Status SetPageAccess(int accessor, bool allowed);
@@ -181,6 +188,10 @@ class Heap {
   absl::StatusOr<Block*> Perform(UnlockedAction& action)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   absl::StatusOr<Block*> Serve(Miss& miss) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
+  // Waits until all freed memory of the pool `only`, or else of all, is idle.
+  // Then has `release` make scrap, and flushes.
+  absl::Status GiveBack(const Pool* only, absl::FunctionRef<void()> release)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_);
   // Takes the lock, runs `change`, and flushes.
   absl::Status Repage(absl::FunctionRef<absl::Status(Repager&)> change)
       ABSL_LOCKS_EXCLUDED(lock_);

@@ -54,7 +54,7 @@ absl::Status OutOfMemory(const Request& request) {
 }  // namespace
 
 Miss::Miss(HeapParts& parts, HeapServices& services,
-           const Router::Target& target, size_t bytes, StreamRef stream,
+           const Router::Target& target, Fit fit, StreamRef stream,
            bool may_spill)
     : parts_(parts),
       services_(services),
@@ -65,7 +65,7 @@ Miss::Miss(HeapParts& parts, HeapServices& services,
       request_{.lane = *target.lane,
                .stream = stream,
                .options = parts.options,
-               .fit = {.bytes = bytes},
+               .fit = fit,
                .library_reserve = std::max(
                    services.margin_bytes.load(),
                    pool_.may_spill() ? parts.memory.LibraryReserve() : 0)},
@@ -94,7 +94,7 @@ absl::StatusOr<Answer> Miss::Next() {
 size_t Miss::WholeFrom() const {
   if (pool_.has_whole_segments()) return 0;
   return pool_.backing() == Backing::kSegments && !pool_.graphs_may_use() &&
-                 !parts_.memory.is_host()
+                 !parts_.memory.is_host() && !request_.fit.is_aligned()
              ? parts_.options.max_split_size
              : SIZE_MAX;
 }

@@ -30,7 +30,7 @@ namespace blockyard::internal {
 class Miss {
  public:
   Miss(HeapParts& parts, HeapServices& services, const Router::Target& target,
-       size_t bytes, StreamRef stream, bool may_spill = false);
+       Fit fit, StreamRef stream, bool may_spill = false);
 
   // Never answers with nothing: a request that no step can serve fails with
   // ResourceExhausted.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <utility>
 #include <vector>
 
@@ -14,10 +13,10 @@
 #include "allocator/memory/scrap.h"
 #include "allocator/pools/pool.h"
 #include "allocator/types.h"
+#include "base/bytes.h"
 #include "base/ids.h"
 #include "base/range.h"
 #include "stats/counters.h"
-#include "stats/out_of_memory.h"
 #include "stats/snapshot.h"
 #include "stream/timeline.h"
 
@@ -26,8 +25,12 @@ namespace {
 
 // The share of a stitched block's requested bytes that lies in `part`.
 size_t RequestedIn(const Block& part) {
-  const size_t rounding = part.lent_to->bytes - part.lent_to->requested_bytes;
-  return part.next_part == nullptr ? part.bytes - rounding : part.bytes;
+  // What was not asked for is taken off the last parts.
+  size_t spare = part.lent_to->bytes - part.lent_to->requested_bytes;
+  for (const Block* at = part.next_part; at != nullptr && spare > 0;
+       at = at->next_part)
+    spare = Excess(spare, at->bytes);
+  return Excess(part.bytes, spare);
 }
 
 size_t SpilledBytesOf(const Arena& arena, const Block& block) {
@@ -97,16 +100,6 @@ void AppendWaitingSegment(const Scrap& scrap,
                                          .idle = true}}});
 }
 
-size_t FreeBytes(const Arena& arena) {
-  size_t total = 0;
-  arena.source->ForEachSpan([&total](const Span& span) {
-    for (const Block* at = span.first; at != nullptr; at = at->right) {
-      if (at->state == Block::State::kFree) total += at->bytes;
-    }
-  });
-  return total;
-}
-
 }  // namespace
 
 BlockInfo ReadBlock(const HeapParts& parts, const Block& block) {
@@ -135,6 +128,18 @@ size_t SpilledBytesInUse(const Pool& pool) {
     });
   });
   return bytes;
+}
+
+size_t UnusedBytes(const HeapParts& parts) {
+  const Counters& counters = parts.memory.counters;
+  size_t bytes = counters.reserved_bytes.current();
+  // Live blocks that are paused or spilled take up none of it.
+  parts.pools.ForEach([&bytes](const Pool& pool) {
+    bytes += pool.is_paused() ? CountBlocks(pool).allocated_bytes.current()
+                              : SpilledBytesInUse(pool);
+  });
+  return Excess(bytes, counters.allocated_bytes.current() +
+                           parts.memory.releases.leaving_bytes());
 }
 
 Counters ReadCounters(const HeapParts& parts) {
@@ -205,26 +210,6 @@ DeviceSnapshot ReadSnapshot(const HeapParts& parts) {
          .known = timeline->kind == Timeline::Kind::kKnown});
   }
   return snapshot;
-}
-
-Shortage ReadShortage(const HeapParts& parts, size_t requested_bytes) {
-  const MemoryContext& memory = parts.memory;
-  Shortage shortage = {.device = memory.device,
-                       .requested_bytes = requested_bytes,
-                       .total_bytes = memory.info.total_bytes,
-                       .counters = ReadCounters(parts),
-                       .spill_limit_bytes = memory.spill_budget.limit()};
-  if (memory.budget.limit() != SIZE_MAX)
-    shortage.limit_bytes = memory.budget.limit();
-  parts.pools.ForEach([&shortage](const Pool& pool) {
-    const Arena& large = pool.arena(kLarge);
-    if (pool.keeps_memory()) {
-      shortage.held_bytes += FreeBytes(pool.arena(kSmall)) + FreeBytes(large);
-    } else if (pool.backing() == Backing::kSegments && !large.source->empty()) {
-      shortage.uses_segments = true;
-    }
-  });
-  return shortage;
 }
 
 }  // namespace blockyard::internal

@@ -8,7 +8,6 @@
 #include "allocator/pools/pool.h"
 #include "allocator/types.h"
 #include "stats/counters.h"
-#include "stats/out_of_memory.h"
 #include "stats/snapshot.h"
 
 namespace blockyard::internal {
@@ -19,12 +18,12 @@ namespace blockyard::internal {
 BlockInfo ReadBlock(const HeapParts& parts, const Block& block);
 // How much of the pool's live and pending blocks is in host memory.
 size_t SpilledBytesInUse(const Pool& pool);
+// The reserved bytes that are in no live block, and not yet on their way back.
+size_t UnusedBytes(const HeapParts& parts);
 Counters ReadCounters(const HeapParts& parts);
 // Fills in all but the reserved bytes.
 PoolCounters CountBlocks(const Pool& pool);
 DeviceSnapshot ReadSnapshot(const HeapParts& parts);
-// Fills in all but what only the driver knows.
-Shortage ReadShortage(const HeapParts& parts, size_t requested_bytes);
 
 }  // namespace blockyard::internal
 

@@ -33,7 +33,8 @@ Spill::Spill(HeapParts& parts, Pool& pool, Request& request)
       on_host_{.lane = arena_.lanes.StandInFor(request.lane),
                .stream = request.stream,
                .options = request.options,
-               .fit = {.bytes = request.fit.bytes}},
+               .fit = {.bytes = request.fit.bytes,
+                       .alignment = request.fit.alignment}},
       headroom_bytes_(kHeadroom) {}
 
 absl::StatusOr<Answer> Spill::Next(size_t device_room) {

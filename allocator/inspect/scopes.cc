@@ -31,9 +31,15 @@ uint64_t NewSerial() {
 }  // namespace
 
 Scopes::Scopes(Allocator& allocator)
-    : allocator_(allocator), serial_(NewSerial()) {}
+    : allocator_(allocator), serial_(NewSerial()) {
+  allocator_.SetScopeSource([this](int device) {
+    const ScopedLock lock(mutex_);
+    return UsageOf(device);
+  });
+}
 
 Scopes::~Scopes() {
+  allocator_.SetScopeSource(nullptr);
   if (observing_) allocator_.RemoveObserver({Notify, this}).IgnoreError();
 }
 
@@ -145,16 +151,22 @@ void Scopes::ResetPeaks(int device) {
   }
 }
 
+std::vector<ScopeSnapshot> Scopes::UsageOf(int device) const {
+  std::vector<ScopeSnapshot> usages;
+  for (const auto& [name, scope] : scopes_) {
+    const auto usage = scope.find(device);
+    if (usage != scope.end()) usages.push_back(usage->second);
+  }
+  return usages;
+}
+
 absl::StatusOr<Snapshot> Scopes::TakeSnapshot() const {
   BLOCKYARD_RETURN_IF_ERROR(allocator_.CheckProcess());
   // Held throughout, so that no block of the snapshot loses its scope.
   const ScopedLock lock(mutex_);
   BLOCKYARD_ASSIGN_OR_RETURN(Snapshot snapshot, allocator_.TakeSnapshot());
   for (DeviceSnapshot& device : snapshot.devices) {
-    for (const auto& [name, scope] : scopes_) {
-      const auto usage = scope.find(device.device);
-      if (usage != scope.end()) device.scopes.push_back(usage->second);
-    }
+    device.scopes = UsageOf(device.device);
     for (PoolSnapshot& pool : device.pools) {
       for (SpanSnapshot& span : pool.spans) {
         for (BlockSnapshot& block : span.blocks) {

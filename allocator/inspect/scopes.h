@@ -64,6 +64,8 @@ class Scopes {
   NamedScope* Innermost() const;
   void Charge(const Event& allocation);
   void Refund(const Event& free);
+  std::vector<ScopeSnapshot> UsageOf(int device) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Allocator& allocator_;
   const uint64_t serial_;

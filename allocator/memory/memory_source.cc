@@ -15,7 +15,11 @@ Block* AdmitNewMemory(Block* fresh, const Request& request, Notifier& notifier,
   Lane& lane = request.lane;
   const Range range = fresh->range();
   Block* merged = lane.Put(fresh, 0);
-  Block* block = LaneSet::TakeFit(lane, request.fit);
+  // An aligned block would leave unheard memory on both sides, so it is taken
+  // only after observers have heard.
+  Block* block = request.fit.is_aligned() && !draft.empty()
+                     ? nullptr
+                     : LaneSet::TakeFit(lane, request.fit);
   if (draft.empty()) return block;
 
   Block* rest = block == merged ? block->right : merged;

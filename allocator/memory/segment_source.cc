@@ -1,7 +1,6 @@
 #include "allocator/memory/segment_source.h"
 
 #include <cstddef>
-#include <cstdint>
 #include <list>
 #include <memory>
 #include <utility>
@@ -116,9 +115,6 @@ absl::StatusOr<Block*> SegmentSource::Add(Range range, const Request& request) {
 
 // The smallest go first, as large segments serve more kinds of request.
 size_t SegmentSource::ReleaseIdle(size_t bytes) {
-  // One stall for all of them is better than one for each request that follows.
-  // Pinned segments are too slow to get again for that.
-  if (!context_.is_host()) bytes = SIZE_MAX;
   size_t total = 0;
   for (Block* block : lanes_.BlocksOf(lanes_.idle())) {
     if (total >= bytes) break;

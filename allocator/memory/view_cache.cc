@@ -121,6 +121,7 @@ class ViewCache::Mapping final : public UnlockedAction {
     }
     BLOCKYARD_RETURN_IF_ERROR(result);
     const View& view = added_.front();
+    context_.blocks.Reserve(1);  // For Align.
     BLOCKYARD_RETURN_IF_ERROR(
         context_.access.Amend(context_.driver, view.range, access_));
     Notifier::Draft draft = context_.notifier.DraftArrival(
@@ -175,7 +176,8 @@ Block* ViewCache::Stitch(View& view, const StitchPlan& plan, Address address) {
   std::ranges::sort(parts, std::greater(), [](const StitchPlan::Part& part) {
     return std::pair(part.block->span->rank, part.range.begin);
   });
-  context_.blocks.Reserve((2 * parts.size()) + 1);
+  // One is for the block, and one for Align.
+  context_.blocks.Reserve((2 * parts.size()) + 2);
   ReserveMore(view.uses, view.blocks + 1);
 
   Block* block = context_.blocks.New({address, plan.bytes}, nullptr);
@@ -190,6 +192,31 @@ Block* ViewCache::Stitch(View& view, const StitchPlan& plan, Address address) {
     part->next_part = std::exchange(block->next_part, part);
   }
   return block;
+}
+
+// The end stays where it is. A new view may be unheard as yet, and must not
+// serve another request across its last seam.
+void ViewCache::Align(Block& block, size_t alignment, Lane& lane,
+                      BlockStore& store) {
+  while (block.address % alignment != 0) {
+    const View::Page& page = *std::ranges::upper_bound(
+        block.view->pages, block.address, {},
+        [](const View::Page& each) { return each.range.end(); });
+    const Address home = page.home + (block.address - page.range.begin);
+    Block** link = &block.next_part;
+    while ((*link)->address != home) link = &(*link)->next_part;
+    Block* first = *link;
+    const size_t lead = RoundUp(block.address, alignment) - block.address;
+    *link = first->next_part;
+    if (first->bytes > lead) {
+      Block* rest = store.Split(first, lead);
+      rest->lent_to = &block;
+      rest->next_part = std::exchange(*link, rest);
+    }
+    block.address += first->bytes;
+    block.bytes -= first->bytes;
+    lane.LaneOfPart(*first).Put(first, first->freed_at);
+  }
 }
 
 void ViewCache::Unstitch(Block* block, Tick freed_at, BlockStore& store) {

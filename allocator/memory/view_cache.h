@@ -41,6 +41,10 @@ class ViewCache {
           [](const StitchPlan& /*plan*/) { return true; });
   // The action that stitches the block of a complete plan in a new view.
   std::unique_ptr<UnlockedAction> Map(const StitchPlan& plan, Request& request);
+  // Moves the start of a block that has just been stitched for `lane` up to a
+  // multiple of `alignment`. It never throws.
+  static void Align(Block& block, size_t alignment, Lane& lane,
+                    BlockStore& store);
   // Takes a stitched block apart, and gives its parts to its lane.
   static void Unstitch(Block* block, Tick freed_at, BlockStore& store);
 

@@ -143,6 +143,17 @@ void PoolTable::SetPaused(Pool& pool, bool paused) {
 }
 
 size_t PoolTable::ReleaseIdle(size_t bytes, const Arena* except) {
+  // One stall for all idle segments is better than one for each request that
+  // follows. Pinned segments are too slow to get again for that.
+  return ReleaseIdle(bytes, except, /*all_segments=*/!memory_.is_host());
+}
+
+size_t PoolTable::Trim(size_t bytes) {
+  return ReleaseIdle(bytes, nullptr, /*all_segments=*/false);
+}
+
+size_t PoolTable::ReleaseIdle(size_t bytes, const Arena* except,
+                              bool all_segments) {
   std::optional<bool> capturing;
   size_t total = 0;
   // The newest go first, so that the default pool keeps its cache longest.
@@ -163,7 +174,9 @@ size_t PoolTable::ReleaseIdle(size_t bytes, const Arena* except) {
         if (*capturing) return;
       }
       arena.lanes.Sweep(nullptr, horizons_);
-      total += arena.source->ReleaseIdle(bytes - total);
+      const bool takes_all =
+          all_segments && pool.backing() == Backing::kSegments;
+      total += arena.source->ReleaseIdle(takes_all ? SIZE_MAX : bytes - total);
     });
   }
   return total;

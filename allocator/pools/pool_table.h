@@ -63,7 +63,9 @@ class PoolTable {
   // Makes scrap of at least `bytes` of idle memory if it can, but none of that
   // of `except`. Returns how much. The thread must be in relaxed capture mode.
   size_t ReleaseIdle(size_t bytes, const Arena* except);
-  // Likewise for host pages.
+  // Likewise, but it stops at `bytes` even among a device's segments.
+  size_t Trim(size_t bytes);
+  // Like ReleaseIdle, for host pages.
   size_t ReleaseIdleSpill(size_t bytes, const Arena* except);
   // Likewise for all that is idle in pools that have ended. Returns whether
   // there was any.
@@ -88,6 +90,7 @@ class PoolTable {
                     const Pool* only = nullptr) const;
 
  private:
+  size_t ReleaseIdle(size_t bytes, const Arena* except, bool all_segments);
   // Pages become segments on a device without virtual memory.
   Backing Supported(Backing backing);
   Pool& Add(PoolId id, Backing backing, const PoolOptions& options,

@@ -3,18 +3,23 @@
 // To the allocator, a device has one legacy stream. In a green context the null
 // stream is another, so the calls here have the driver order the two.
 
+#include <bit>
 #include <cstddef>
 #include <cstdio>
 #include <optional>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "allocator/allocator.h"
 #include "allocator/hit_path.h"
+#include "allocator/types.h"
 #include "api/blockyard.h"
 #include "api/boundary.h"
+#include "api/core/failures.h"
 #include "api/instance.h"
+#include "base/format.h"
 #include "base/ids.h"
 #include "base/range.h"
 #include "base/status_macros.h"
@@ -27,18 +32,41 @@ static_assert(BLOCKYARD_HOST == kHostDevice);
 static_assert(BLOCKYARD_POOL_DEFAULT == kDefaultPool);
 static_assert(BLOCKYARD_POOL_LEGACY == kLegacyPool);
 
+// See blockyard_internal_set_trial.
+thread_local bool requests_are_trials = false;
+
 // Runs `allocate`, and leaves its result, or null on any failure, in `*ptr`.
 template <typename Body>
-int AllocateInto(Instance* allocator, void** ptr, const Body& allocate) {
+int AllocateInto(Instance* allocator, void** ptr, size_t alignment,
+                 const Body& allocate) {
   if (ptr == nullptr) {
     return Fail(BLOCKYARD_ERROR_INVALID_ARGUMENT, "ptr is null");
   }
   *ptr = nullptr;
-  return WithInstance(allocator, [&](Instance& instance) {
-    const absl::StatusOr<Address> address = allocate(instance.allocator);
-    if (address.ok()) *ptr = ToPointer(*address);
-    return ToCode(address.status());
+  // The requests that a hook makes meanwhile are its own.
+  const RequestOptions options = {
+      .alignment = alignment,
+      .is_trial = std::exchange(requests_are_trials, false)};
+  const absl::Cleanup restore = [&] { requests_are_trials = options.is_trial; };
+  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
+    if (!std::has_single_bit(alignment) || alignment > kMaxAlignment) {
+      return absl::InvalidArgumentError(SafeFormat(
+          "alignment is %d, but it must be a power of two, and at most %d",
+          alignment, kMaxAlignment));
+    }
+    BLOCKYARD_ASSIGN_OR_RETURN(const Address address,
+                               allocate(instance, options));
+    *ptr = ToPointer(address);
+    return absl::OkStatus();
   });
+}
+
+int AllocatePinned(Instance* allocator, void** ptr, size_t bytes,
+                   size_t alignment, void* stream, PoolId pool) {
+  return AllocateInto(
+      allocator, ptr, alignment, [&](Instance& from, RequestOptions options) {
+        return from.allocator.AllocatePinned(bytes, stream, pool, options);
+      });
 }
 
 void WarnOfFirstSpill(Instance& instance) {
@@ -51,16 +79,6 @@ void WarnOfFirstSpill(Instance& instance) {
       "above 0 after the peak, blockyard.unspill() or blockyard_unspill "
       "brings them back.\n",
       stderr);
-}
-
-[[gnu::noinline]] int AllocateSlowly(Instance* allocator, void** ptr,
-                                     size_t bytes, int device, void* stream,
-                                     PoolId pool) {
-  const int code = AllocateInto(allocator, ptr, [&](Allocator& from) {
-    return from.Allocate(bytes, {device, stream}, pool);
-  });
-  if (code == BLOCKYARD_OK) WarnOfFirstSpill(*ExistingInstance(allocator));
-  return code;
 }
 
 [[gnu::noinline]] int FreeSlowly(Instance* allocator, void* ptr) {
@@ -82,6 +100,20 @@ int HandOut(Instance& instance, void** ptr, StreamRef stream) {
   if (!stream.is_default()) return BLOCKYARD_OK;
   const absl::Status status = instance.driver->ForkNullStream(stream);
   return status.ok() ? BLOCKYARD_OK : TakeBack(instance, ptr, status);
+}
+
+[[gnu::noinline]] int AllocateSlowly(Instance* allocator, void** ptr,
+                                     size_t bytes, StreamRef stream,
+                                     PoolId pool, size_t alignment) {
+  const int code = AllocateInto(
+      allocator, ptr, alignment, [&](Instance& from, RequestOptions options) {
+        stream.device = ResolveDevice(from, stream.device);
+        return from.allocator.Allocate(bytes, stream, pool, options);
+      });
+  if (code != BLOCKYARD_OK || *ptr == nullptr) return code;
+  Instance& instance = *ExistingInstance(allocator);
+  WarnOfFirstSpill(instance);
+  return HandOut(instance, ptr, stream);
 }
 
 // A free must work in any context, and after a GPU fault too.
@@ -114,10 +146,8 @@ extern "C" {
           instance->allocator.TryAllocate(bytes, {device, stream}, pool));
       if (*ptr != nullptr) return HandOut(*instance, ptr, {device, stream});
     }
-    const int code =
-        AllocateSlowly(allocator, ptr, bytes, device, stream, pool);
-    if (code != BLOCKYARD_OK || *ptr == nullptr) return code;
-    return HandOut(*ExistingInstance(allocator), ptr, {device, stream});
+    return AllocateSlowly(allocator, ptr, bytes, {device, stream}, pool,
+                          kAlignment);
   });
 }
 
@@ -126,19 +156,31 @@ int blockyard_malloc(void** ptr, size_t bytes, int device, void* stream) {
                                     BLOCKYARD_POOL_DEFAULT);
 }
 
+int blockyard_aligned_malloc(blockyard_allocator* allocator, void** ptr,
+                             size_t bytes, size_t alignment, int device,
+                             void* stream, blockyard_pool pool) {
+  if (alignment == 0) alignment = kAlignment;
+  if (device == BLOCKYARD_HOST)
+    return AllocatePinned(allocator, ptr, bytes, alignment, stream, pool);
+  if (kAlignment % alignment == 0)
+    return blockyard_allocator_malloc(allocator, ptr, bytes, device, stream,
+                                      pool);
+  return Guard([&] {
+    return AllocateSlowly(allocator, ptr, bytes, {device, stream}, pool,
+                          alignment);
+  });
+}
+
 int blockyard_host_malloc(blockyard_allocator* allocator, void** ptr,
                           size_t bytes) {
-  return AllocateInto(allocator, ptr, [&](Allocator& from) {
-    return from.AllocatePinned(bytes);
-  });
+  return AllocatePinned(allocator, ptr, bytes, kAlignment, nullptr,
+                        kDefaultPool);
 }
 
 int blockyard_pool_host_malloc(blockyard_allocator* allocator, void** ptr,
                                size_t bytes, void* stream,
                                blockyard_pool pool) {
-  return AllocateInto(allocator, ptr, [&](Allocator& from) {
-    return from.AllocatePinned(bytes, stream, pool);
-  });
+  return AllocatePinned(allocator, ptr, bytes, kAlignment, stream, pool);
 }
 
 [[gnu::flatten]] int blockyard_allocator_free(blockyard_allocator* allocator,
@@ -172,14 +214,14 @@ int blockyard_allocator_record_stream(blockyard_allocator* allocator, void* ptr,
 
 int blockyard_record_stream_of(blockyard_allocator* allocator, void* ptr,
                                void* stream, int device) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return RecordStream(instance, ptr, stream, device);
   });
 }
 
 int blockyard_set_limit(blockyard_allocator* allocator, int device,
                         size_t bytes) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return instance.allocator.SetLimit(device, bytes);
   });
 }
@@ -205,15 +247,44 @@ int blockyard_get_base_allocation(const void* ptr, void** base, size_t* bytes) {
   return blockyard_allocator_get_base_allocation(nullptr, ptr, base, bytes);
 }
 
+int blockyard_get_usable_size(blockyard_allocator* allocator, const void* ptr,
+                              size_t* bytes) {
+  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
+    if (bytes == nullptr) return NullArgument("bytes");
+    *bytes = 0;
+    if (ptr == nullptr) return absl::OkStatus();
+    BLOCKYARD_ASSIGN_OR_RETURN(*bytes,
+                               instance.allocator.UsableBytes(ToAddress(ptr)));
+    return absl::OkStatus();
+  });
+}
+
 int blockyard_allocator_empty_cache(blockyard_allocator* allocator,
                                     int device) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return instance.allocator.EmptyCache(device);
   });
 }
 
 int blockyard_empty_cache(int device) {
   return blockyard_allocator_empty_cache(nullptr, device);
+}
+
+int blockyard_trim_cache(blockyard_allocator* allocator, int device,
+                         size_t keep_bytes) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
+    return instance.allocator.TrimCache(device, keep_bytes);
+  });
+}
+
+bool blockyard_internal_set_trial(bool is_trial) {
+  return std::exchange(requests_are_trials, is_trial);
+}
+
+int blockyard_internal_name_limit(int device, size_t bytes, const char* name) {
+  return WithInstance(nullptr, [&](Instance& instance) {
+    return instance.allocator.NameLimit(device, bytes, name);
+  });
 }
 
 }  // extern "C"

@@ -18,8 +18,8 @@ namespace {
 
 absl::StatusOr<PoolOptions> ToPoolOptions(const blockyard_pool_options* given) {
   if (given == nullptr) return PoolOptions();
-  BLOCKYARD_RETURN_IF_ERROR(CheckStruct(given, "options"));
-  const blockyard_pool_options from = ReadStruct(*given);
+  BLOCKYARD_ASSIGN_OR_RETURN(const blockyard_pool_options from,
+                             ReadStruct(given, "options"));
   PoolOptions options = {.locked = from.locked != 0,
                          .whole_segments = from.whole_segments != 0};
   for (const Backing backing : {Backing::kPages, Backing::kSegments}) {
@@ -50,32 +50,34 @@ extern "C" {
 
 int blockyard_pool_create(blockyard_allocator* allocator, blockyard_pool* pool,
                           int device, const blockyard_pool_options* options) {
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    if (pool == nullptr) return NullArgument("pool");
-    BLOCKYARD_ASSIGN_OR_RETURN(const PoolOptions read, ToPoolOptions(options));
-    BLOCKYARD_ASSIGN_OR_RETURN(*pool,
-                               instance.allocator.CreatePool(device, read));
-    return absl::OkStatus();
-  });
+  return WithDevice(allocator, &device,
+                    [&](Instance& instance) -> absl::Status {
+                      if (pool == nullptr) return NullArgument("pool");
+                      BLOCKYARD_ASSIGN_OR_RETURN(const PoolOptions read,
+                                                 ToPoolOptions(options));
+                      BLOCKYARD_ASSIGN_OR_RETURN(
+                          *pool, instance.allocator.CreatePool(device, read));
+                      return absl::OkStatus();
+                    });
 }
 
 int blockyard_pool_release(blockyard_allocator* allocator, int device,
                            blockyard_pool pool) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return instance.allocator.ReleasePool(device, pool);
   });
 }
 
 int blockyard_pool_empty_cache(blockyard_allocator* allocator, int device,
                                blockyard_pool pool) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return instance.allocator.EmptyPool(device, pool);
   });
 }
 
 int blockyard_pool_pause(blockyard_allocator* allocator, int device,
                          blockyard_pool pool, unsigned flags) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     if ((flags & ~unsigned{BLOCKYARD_PAUSE_DISCARD}) != 0)
       return absl::InvalidArgumentError("flags has an unknown bit");
     return instance.allocator.PausePool(device, pool, flags != 0);
@@ -84,13 +86,13 @@ int blockyard_pool_pause(blockyard_allocator* allocator, int device,
 
 int blockyard_pool_resume(blockyard_allocator* allocator, int device,
                           blockyard_pool pool) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return instance.allocator.ResumePool(device, pool);
   });
 }
 
 int blockyard_unspill(blockyard_allocator* allocator, int device) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return instance.allocator.Unspill(device);
   });
 }
@@ -98,13 +100,14 @@ int blockyard_unspill(blockyard_allocator* allocator, int device) {
 int blockyard_pool_claim(blockyard_allocator* allocator, void* ptr,
                          size_t bytes, int device, void* stream,
                          blockyard_pool pool) {
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    const StreamRef on = {device, stream};
-    if (on.is_default() && !instance.fork.in_child()) {
-      BLOCKYARD_RETURN_IF_ERROR(instance.driver->ForkNullStream(on));
-    }
-    return instance.allocator.Claim({ToAddress(ptr), bytes}, on, pool);
-  });
+  return WithDevice(
+      allocator, &device, [&](Instance& instance) -> absl::Status {
+        const StreamRef on = {device, stream};
+        if (on.is_default() && !instance.fork.in_child()) {
+          BLOCKYARD_RETURN_IF_ERROR(instance.driver->ForkNullStream(on));
+        }
+        return instance.allocator.Claim({ToAddress(ptr), bytes}, on, pool);
+      });
 }
 
 }  // extern "C"

@@ -68,14 +68,15 @@ extern "C" {
 
 int blockyard_allocator_stat(blockyard_allocator* allocator, int device,
                              const char* name, uint64_t* value) {
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    if (name == nullptr) return NullArgument("name");
-    if (value == nullptr) return NullArgument("value");
-    BLOCKYARD_ASSIGN_OR_RETURN(const Counters counters,
-                               instance.allocator.Stats(device));
-    BLOCKYARD_ASSIGN_OR_RETURN(*value, counters.Get(name));
-    return absl::OkStatus();
-  });
+  return WithDevice(
+      allocator, &device, [&](Instance& instance) -> absl::Status {
+        if (name == nullptr) return NullArgument("name");
+        if (value == nullptr) return NullArgument("value");
+        BLOCKYARD_ASSIGN_OR_RETURN(const Counters counters,
+                                   instance.allocator.Stats(device));
+        BLOCKYARD_ASSIGN_OR_RETURN(*value, counters.Get(name));
+        return absl::OkStatus();
+      });
 }
 
 int blockyard_stat(int device, const char* name, uint64_t* value) {
@@ -86,30 +87,32 @@ int blockyard_visit_stats(blockyard_allocator* allocator, int device,
                           void (*visit)(void* context, const char* name,
                                         uint64_t value),
                           void* context) {
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    if (visit == nullptr) return NullArgument("visit");
-    BLOCKYARD_ASSIGN_OR_RETURN(const Counters counters,
-                               instance.allocator.Stats(device));
-    counters.ForEach([&](std::string_view name, uint64_t value) {
-      visit(context, std::string(name).c_str(), value);
-    });
-    return absl::OkStatus();
-  });
+  return WithDevice(
+      allocator, &device, [&](Instance& instance) -> absl::Status {
+        if (visit == nullptr) return NullArgument("visit");
+        BLOCKYARD_ASSIGN_OR_RETURN(const Counters counters,
+                                   instance.allocator.Stats(device));
+        counters.ForEach([&](std::string_view name, uint64_t value) {
+          visit(context, std::string(name).c_str(), value);
+        });
+        return absl::OkStatus();
+      });
 }
 
 int blockyard_pool_stat(blockyard_allocator* allocator, int device,
                         blockyard_pool pool, const char* name,
                         uint64_t* value) {
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    if (name == nullptr) return NullArgument("name");
-    if (value == nullptr) return NullArgument("value");
-    BLOCKYARD_ASSIGN_OR_RETURN(
-        const PoolCounters counters,
-        instance.allocator.PoolStats(device, pool,
-                                     PoolCounters::IsAboutBlocks(name)));
-    BLOCKYARD_ASSIGN_OR_RETURN(*value, counters.Get(name));
-    return absl::OkStatus();
-  });
+  return WithDevice(allocator, &device,
+                    [&](Instance& instance) -> absl::Status {
+                      if (name == nullptr) return NullArgument("name");
+                      if (value == nullptr) return NullArgument("value");
+                      BLOCKYARD_ASSIGN_OR_RETURN(
+                          const PoolCounters counters,
+                          instance.allocator.PoolStats(
+                              device, pool, PoolCounters::IsAboutBlocks(name)));
+                      BLOCKYARD_ASSIGN_OR_RETURN(*value, counters.Get(name));
+                      return absl::OkStatus();
+                    });
 }
 
 int blockyard_pool_visit_stats(blockyard_allocator* allocator, int device,
@@ -117,19 +120,20 @@ int blockyard_pool_visit_stats(blockyard_allocator* allocator, int device,
                                void (*visit)(void* context, const char* name,
                                              uint64_t value),
                                void* context) {
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    if (visit == nullptr) return NullArgument("visit");
-    BLOCKYARD_ASSIGN_OR_RETURN(const PoolCounters counters,
-                               instance.allocator.PoolStats(device, pool));
-    counters.ForEach([&](std::string_view name, uint64_t value) {
-      visit(context, std::string(name).c_str(), value);
-    });
-    return absl::OkStatus();
-  });
+  return WithDevice(
+      allocator, &device, [&](Instance& instance) -> absl::Status {
+        if (visit == nullptr) return NullArgument("visit");
+        BLOCKYARD_ASSIGN_OR_RETURN(const PoolCounters counters,
+                                   instance.allocator.PoolStats(device, pool));
+        counters.ForEach([&](std::string_view name, uint64_t value) {
+          visit(context, std::string(name).c_str(), value);
+        });
+        return absl::OkStatus();
+      });
 }
 
 int blockyard_reset_peaks(blockyard_allocator* allocator, int device) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     absl::Status status = instance.allocator.ResetPeaks(device);
     if (status.ok()) instance.scopes.ResetPeaks(device);
     return status;
@@ -137,7 +141,7 @@ int blockyard_reset_peaks(blockyard_allocator* allocator, int device) {
 }
 
 int blockyard_reset_totals(blockyard_allocator* allocator, int device) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return instance.allocator.ResetTotals(device);
   });
 }
@@ -161,20 +165,22 @@ int blockyard_visit_blocks(blockyard_allocator* allocator, int device,
                            void (*visit)(void* context,
                                          const blockyard_block_info* block),
                            void* context) {
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    if (visit == nullptr) return NullArgument("visit");
-    BLOCKYARD_ASSIGN_OR_RETURN(const DeviceSnapshot snapshot,
-                               instance.allocator.TakeSnapshot(device));
-    for (const PoolSnapshot& pool : snapshot.pools) {
-      for (const SpanSnapshot& span : pool.spans) {
-        for (const BlockSnapshot& block : span.blocks) {
-          const blockyard_block_info info = ToInfo(device, pool, span, block);
-          visit(context, &info);
+  return WithDevice(
+      allocator, &device, [&](Instance& instance) -> absl::Status {
+        if (visit == nullptr) return NullArgument("visit");
+        BLOCKYARD_ASSIGN_OR_RETURN(const DeviceSnapshot snapshot,
+                                   instance.allocator.TakeSnapshot(device));
+        for (const PoolSnapshot& pool : snapshot.pools) {
+          for (const SpanSnapshot& span : pool.spans) {
+            for (const BlockSnapshot& block : span.blocks) {
+              const blockyard_block_info info =
+                  ToInfo(device, pool, span, block);
+              visit(context, &info);
+            }
+          }
         }
-      }
-    }
-    return absl::OkStatus();
-  });
+        return absl::OkStatus();
+      });
 }
 
 }  // extern "C"

@@ -29,20 +29,21 @@ extern "C" {
 int blockyard_allocator_stream_create(blockyard_allocator* allocator,
                                       void** stream, int device, unsigned flags,
                                       int priority) {
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    if (stream == nullptr) return NullArgument("stream");
-    BLOCKYARD_RETURN_IF_ERROR(CheckFlags(
-        flags,
-        BLOCKYARD_STREAM_BLOCKING | BLOCKYARD_STREAM_CAPTURES_ANNOUNCED));
-    const bool blocking = (flags & BLOCKYARD_STREAM_BLOCKING) != 0;
-    BLOCKYARD_ASSIGN_OR_RETURN(
-        const StreamRef created,
-        instance.allocator.CreateStream(
-            device, {.blocking = blocking, .priority = priority},
-            IsAnnounced(flags)));
-    *stream = created.handle;
-    return absl::OkStatus();
-  });
+  return WithDevice(
+      allocator, &device, [&](Instance& instance) -> absl::Status {
+        if (stream == nullptr) return NullArgument("stream");
+        BLOCKYARD_RETURN_IF_ERROR(CheckFlags(
+            flags,
+            BLOCKYARD_STREAM_BLOCKING | BLOCKYARD_STREAM_CAPTURES_ANNOUNCED));
+        const bool blocking = (flags & BLOCKYARD_STREAM_BLOCKING) != 0;
+        BLOCKYARD_ASSIGN_OR_RETURN(
+            const StreamRef created,
+            instance.allocator.CreateStream(
+                device, {.blocking = blocking, .priority = priority},
+                IsAnnounced(flags)));
+        *stream = created.handle;
+        return absl::OkStatus();
+      });
 }
 
 int blockyard_stream_create(void** stream, int device) {
@@ -51,7 +52,7 @@ int blockyard_stream_create(void** stream, int device) {
 
 int blockyard_allocator_stream_synchronize(blockyard_allocator* allocator,
                                            void* stream, int device) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return instance.allocator.SynchronizeStream({device, stream});
   });
 }
@@ -77,12 +78,13 @@ int blockyard_stream_destroy(void* stream) {
 
 int blockyard_stream_declare(blockyard_allocator* allocator, void* stream,
                              int device, unsigned flags) {
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    BLOCKYARD_RETURN_IF_ERROR(
-        CheckFlags(flags, BLOCKYARD_STREAM_CAPTURES_ANNOUNCED));
-    return instance.allocator.DeclareStream({device, stream},
-                                            IsAnnounced(flags));
-  });
+  return WithDevice(
+      allocator, &device, [&](Instance& instance) -> absl::Status {
+        BLOCKYARD_RETURN_IF_ERROR(
+            CheckFlags(flags, BLOCKYARD_STREAM_CAPTURES_ANNOUNCED));
+        return instance.allocator.DeclareStream({device, stream},
+                                                IsAnnounced(flags));
+      });
 }
 
 int blockyard_stream_retire(blockyard_allocator* allocator, void* stream) {
@@ -91,14 +93,36 @@ int blockyard_stream_retire(blockyard_allocator* allocator, void* stream) {
   });
 }
 
-int blockyard_capture_begin(blockyard_allocator* allocator, int device) {
+int blockyard_foreign_stream_create(blockyard_allocator* allocator,
+                                    void** stream, int device, unsigned flags) {
+  return WithDevice(
+      allocator, &device, [&](Instance& instance) -> absl::Status {
+        if (stream == nullptr) return NullArgument("stream");
+        BLOCKYARD_RETURN_IF_ERROR(CheckFlags(flags, BLOCKYARD_STREAM_BLOCKING));
+        BLOCKYARD_RETURN_IF_ERROR(instance.allocator.CheckDevice(device));
+        BLOCKYARD_ASSIGN_OR_RETURN(
+            const StreamRef created,
+            instance.driver->CreateStream(device, {.blocking = flags != 0}));
+        *stream = created.handle;
+        return absl::OkStatus();
+      });
+}
+
+int blockyard_foreign_stream_destroy(blockyard_allocator* allocator,
+                                     void* stream) {
   return WithInstance(allocator, [&](Instance& instance) {
+    return instance.allocator.DestroyForeignStream(stream);
+  });
+}
+
+int blockyard_capture_begin(blockyard_allocator* allocator, int device) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return instance.allocator.BeginCapture(device);
   });
 }
 
 int blockyard_capture_end(blockyard_allocator* allocator, int device) {
-  return WithInstance(allocator, [&](Instance& instance) {
+  return WithDevice(allocator, &device, [&](Instance& instance) {
     return instance.allocator.EndCapture(device);
   });
 }

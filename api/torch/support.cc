@@ -3,8 +3,14 @@
 #include <cstddef>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
+#include "absl/status/status.h"
 #include "api/blockyard.h"
+#include "api/boundary.h"
+#include "api/instance.h"
+#include "base/range.h"
+#include "base/status_macros.h"
 
 namespace blockyard::internal {
 namespace {
@@ -56,4 +62,23 @@ void blockyard_internal_torch_empty_cache() {
   for (int device = 0; device < count; ++device) {
     ThrowIfFailed(blockyard_empty_cache(device));
   }
+}
+
+int blockyard_internal_torch_visit_parts(
+    const void* ptr, void (*visit)(void* context, void* part, size_t bytes),
+    void* context) {
+  return WithInstance(nullptr, [&](Instance& instance) -> absl::Status {
+    BLOCKYARD_ASSIGN_OR_RETURN(const std::vector<Range> parts,
+                               instance.allocator.PartsOf(ToAddress(ptr)));
+    for (const Range part : parts)
+      visit(context, ToPointer(part.begin), part.bytes);
+    return absl::OkStatus();
+  });
+}
+
+int blockyard_internal_torch_name_limit(int device, size_t bytes,
+                                        const char* name) {
+  return WithInstance(nullptr, [&](Instance& instance) {
+    return instance.allocator.NameLimit(device, bytes, name);
+  });
 }

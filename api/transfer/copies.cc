@@ -65,8 +65,10 @@ int Memcpy(Instance* handle, void* dst, const void* src, size_t bytes,
 int MemcpyPeer(Instance* handle, void* dst, int dst_device, const void* src,
                int src_device, size_t bytes, Timing timing) {
   return Transfer(handle, timing, [&](Allocator& allocator) {
-    return CopyPeer(allocator, ToAddress(dst), dst_device, ToAddress(src),
-                    src_device, bytes, timing);
+    Instance& instance = *ExistingInstance(handle);
+    return CopyPeer(allocator, ToAddress(dst),
+                    ResolveDevice(instance, dst_device), ToAddress(src),
+                    ResolveDevice(instance, src_device), bytes, timing);
   });
 }
 

@@ -13,17 +13,18 @@
 namespace blockyard::internal {
 namespace {
 
-// Passes `body` the driver, once it is safe to call it for `device`.
+// Like WithDevice, passing `body` the driver once it is safe to call.
 template <typename Body>
-int WithDriver(Instance* handle, int device, const Body& body) {
-  return WithInstance(handle, [&](Instance& instance) -> absl::Status {
-    BLOCKYARD_RETURN_IF_ERROR(instance.allocator.CheckDevice(device));
+int WithDriver(Instance* handle, int* device, const Body& body) {
+  return WithDevice(handle, device, [&](Instance& instance) -> absl::Status {
+    BLOCKYARD_RETURN_IF_ERROR(instance.allocator.CheckDevice(*device));
     return body(*instance.driver);
   });
 }
 
 int ChangePeerAccess(Instance* handle, int device, int peer, bool enabled) {
-  return WithInstance(handle, [&](Instance& instance) {
+  return WithDevice(handle, &device, [&](Instance& instance) {
+    peer = ResolveDevice(instance, peer);
     const absl::StatusOr<bool> changed =
         SetPeerAccess(instance.allocator, device, peer, enabled);
     if (!changed.ok() || *changed) return ToCode(changed.status());
@@ -52,26 +53,26 @@ int blockyard_get_device(blockyard_allocator* allocator, int* device) {
   return WithInstance(allocator, [&](Instance& instance) {
     if (device == nullptr) return NullArgument("device");
     BLOCKYARD_RETURN_IF_ERROR(instance.allocator.CheckProcess());
-    *device = instance.driver->CurrentDevice().value_or(0);
+    *device = ResolveDevice(instance, BLOCKYARD_CURRENT_DEVICE);
     return absl::OkStatus();
   });
 }
 
 int blockyard_set_device(blockyard_allocator* allocator, int device) {
-  return WithDriver(allocator, device, [&](Driver& driver) {
+  return WithDriver(allocator, &device, [&](Driver& driver) {
     return driver.SetCurrentDevice(device);
   });
 }
 
 int blockyard_device_synchronize(blockyard_allocator* allocator, int device) {
-  return WithDriver(allocator, device, [&](Driver& driver) {
+  return WithDriver(allocator, &device, [&](Driver& driver) {
     return driver.SynchronizeDevice(device);
   });
 }
 
 int blockyard_memory_info(blockyard_allocator* allocator, int device,
                           size_t* free_bytes, size_t* total_bytes) {
-  return WithDriver(allocator, device, [&](Driver& driver) -> absl::Status {
+  return WithDriver(allocator, &device, [&](Driver& driver) -> absl::Status {
     size_t total = 0;
     if (free_bytes == nullptr) {
       // The total alone needs no context on the device.
@@ -90,26 +91,29 @@ int blockyard_memory_info(blockyard_allocator* allocator, int device,
 }
 
 int blockyard_profiler_start(blockyard_allocator* allocator, int device) {
-  return WithDriver(allocator, device, [&](Driver& driver) {
+  return WithDriver(allocator, &device, [&](Driver& driver) {
     return driver.SetProfiling(device, true);
   });
 }
 
 int blockyard_profiler_stop(blockyard_allocator* allocator, int device) {
-  return WithDriver(allocator, device, [&](Driver& driver) {
+  return WithDriver(allocator, &device, [&](Driver& driver) {
     return driver.SetProfiling(device, false);
   });
 }
 
 int blockyard_can_access_peer(blockyard_allocator* allocator, int* can,
                               int device, int peer) {
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    if (can == nullptr) return NullArgument("can");
-    BLOCKYARD_ASSIGN_OR_RETURN(const bool possible,
-                               CanAccessPeer(instance.allocator, device, peer));
-    *can = possible ? 1 : 0;
-    return absl::OkStatus();
-  });
+  return WithDevice(allocator, &device,
+                    [&](Instance& instance) -> absl::Status {
+                      if (can == nullptr) return NullArgument("can");
+                      peer = ResolveDevice(instance, peer);
+                      BLOCKYARD_ASSIGN_OR_RETURN(
+                          const bool possible,
+                          CanAccessPeer(instance.allocator, device, peer));
+                      *can = possible ? 1 : 0;
+                      return absl::OkStatus();
+                    });
 }
 
 int blockyard_enable_peer_access(blockyard_allocator* allocator, int device,

@@ -38,6 +38,7 @@ struct CudaApi {
 
   Fn<PFN_cuDeviceGetCount_v2000> device_get_count{library, "cuDeviceGetCount"};
   Fn<PFN_cuDeviceGetName_v2000> device_get_name{library, "cuDeviceGetName"};
+  Fn<PFN_cuDeviceGetPCIBusId_v4010> device_get_bus_id{library, "cuDeviceGetPCIBusId"};
   Fn<PFN_cuDeviceGetAttribute_v2000> device_get_attribute{library, "cuDeviceGetAttribute"};
   Fn<PFN_cuDeviceTotalMem_v3020> device_total_mem{library, "cuDeviceTotalMem_v2"};
   Fn<PFN_cuDeviceCanAccessPeer_v4000> device_can_access_peer{library, "cuDeviceCanAccessPeer"};

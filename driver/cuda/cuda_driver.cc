@@ -23,6 +23,7 @@
 #include "driver/cuda/cuda_green_contexts.h"
 #include "driver/cuda/cuda_page_factory.h"
 #include "driver/cuda/cuda_pointers.h"
+#include "driver/cuda/nvml.h"
 #include "driver/touched_memory.h"
 
 namespace blockyard::internal {
@@ -85,6 +86,16 @@ class CudaDriver final : public Driver {
     BLOCKYARD_RETURN_IF_ERROR(cuda_.Call(device, api().mem_get_info,
                                          &info.free_bytes, &info.total_bytes));
     return info;
+  }
+
+  std::vector<ProcessMemory> ListProcesses(int device) override {
+    std::array<char, 32> bus_id = {};
+    if (!cuda_
+             .CallWithoutContext(api().device_get_bus_id, bus_id.data(),
+                                 int{bus_id.size() - 1}, device)
+             .ok())
+      return {};
+    return AskNvmlForProcesses(options_.nvml_library, bus_id.data());
   }
 
   absl::Status SynchronizeDevice(int device) override {

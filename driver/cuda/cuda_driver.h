@@ -11,6 +11,7 @@ namespace blockyard::internal {
 
 struct CudaDriverOptions {
   std::string library = "libcuda.so.1";
+  std::string nvml_library = "libnvidia-ml.so.1";
 
   // Turn these off to act as a driver or device that lacks them.
   bool virtual_memory = true;

@@ -1,5 +1,7 @@
 #include "driver/simulated/memory.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <iterator>
@@ -44,6 +46,12 @@ MemoryInfo Memory::Query(int device) const {
   return {.free_bytes =
               options_.device_bytes - usage.own_bytes - usage.outside_bytes,
           .total_bytes = options_.device_bytes};
+}
+
+std::vector<ProcessMemory> Memory::ListProcesses(int device) const {
+  const Usage& usage = usage_.at(device);
+  return {{.id = getpid(), .bytes = usage.own_bytes},
+          {.id = 0, .bytes = usage.outside_bytes}};
 }
 
 void Memory::SetOutsideBytes(int device, size_t bytes) {

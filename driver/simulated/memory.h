@@ -31,6 +31,8 @@ class Memory {
          MemoryMap& map, AccessHistory& history, Violations& violations);
 
   MemoryInfo Query(int device) const;
+  // The outside bytes are those of the process with the id 0.
+  std::vector<ProcessMemory> ListProcesses(int device) const;
   void SetOutsideBytes(int device, size_t bytes);
   // Leaves streams and events at 0.
   SimulatedResources resources() const;

@@ -234,6 +234,11 @@ absl::StatusOr<MemoryInfo> SimulatedDriver::QueryMemory(int device) {
   });
 }
 
+std::vector<ProcessMemory> SimulatedDriver::ListProcesses(int device) {
+  const Machine::Lock lock(*machine_);
+  return machine_->memory.ListProcesses(device);
+}
+
 absl::Status SimulatedDriver::SynchronizeDevice(int device) {
   return machine_->Call(kSynchronizeDevice, device, [&] {
     BLOCKYARD_RETURN_IF_ERROR(

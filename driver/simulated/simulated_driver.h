@@ -84,6 +84,7 @@ class SimulatedDriver : public Driver {
   std::optional<int> CurrentDevice() override;
   absl::Status SetCurrentDevice(int device) override;
   absl::StatusOr<MemoryInfo> QueryMemory(int device) override;
+  std::vector<ProcessMemory> ListProcesses(int device) override;
   absl::Status SynchronizeDevice(int device) override;
   absl::Status SetProfiling(int device, bool on) override;
 

@@ -381,5 +381,74 @@ TEST_P(Pages, AppearInASnapshotAtHomeWithTheirOwner) {
   EXPECT_EQ(requested, (128 * kMiB) - 100);
 }
 
+TEST_P(Blocks, AreAlignedAsAskedAndTakeNoMoreThanTheirSize) {
+  for (const size_t alignment : {size_t{1024}, 64 * kKiB, kMaxAlignment}) {
+    for (const size_t bytes : {size_t{1}, kMiB, 3 * kMiB + 1, 40 * kMiB}) {
+      Allocate(bytes + 512, kLegacy);  // Puts the next free range off the grid.
+      const Address begin = Value(allocator().Allocate(
+          bytes, kLegacy, kDefaultPool, {.alignment = alignment}));
+      EXPECT_EQ(begin % alignment, 0) << bytes;
+      const size_t usable = Value(allocator().UsableBytes(begin));
+      EXPECT_GE(usable, bytes);
+      if (bytes > kMiB) {
+        EXPECT_EQ(usable, RoundUp(bytes, 512));
+      }
+      Stamp({begin, usable}, kLegacy, 7);
+      Verify({begin, usable}, kLegacy, 7);
+    }
+  }
+  EXPECT_OK(allocator().CheckInvariants());
+}
+
+TEST_P(Blocks, ThatAreAlignedReuseTheHoleOfTheirLike) {
+  const auto aligned = [&] {
+    return Value(
+        allocator().Allocate(4096, kLegacy, kDefaultPool, {.alignment = 4096}));
+  };
+  const std::vector<Address> row = {aligned(), aligned(), aligned()};
+  ASSERT_EQ(row[2] - row[0], 8192);
+  Free({row[1], 4096});
+  EXPECT_EQ(aligned(), row[1]);
+}
+
+TEST_P(Blocks, AreAlignedWhenTheyAreStitched) {
+  if (!on_pages() || Value(driver().Describe(0)).page_granularity == 0) return;
+  Start("limit:260MiB");
+  std::vector<Range> row(4);
+  for (Range& block : row) block = Allocate(64 * kMiB + 512, kLegacy);
+  for (const int kept : {0, 2}) Stamp(row[kept], kLegacy, 1);
+  for (const int freed : {1, 3}) Free(row[freed]);
+
+  const Range moved = {
+      Value(allocator().Allocate(110 * kMiB, kLegacy, kDefaultPool,
+                                 {.alignment = kMaxAlignment})),
+      110 * kMiB};
+  EXPECT_EQ(moved.begin % kMaxAlignment, 0);
+  EXPECT_GT(Value(allocator().PartsOf(moved.begin)).size(), 1);
+  Stamp({moved.begin, Value(allocator().UsableBytes(moved.begin))}, kLegacy, 2);
+  for (const int kept : {0, 2}) Verify(row[kept], kLegacy, 1);
+  EXPECT_OK(allocator().CheckInvariants());
+}
+
+TEST_P(Blocks, LeaveACacheThatCanBeTrimmedToASize) {
+  const StreamRef busy = NewStream();
+  const Range live = Allocate(32 * kMiB, kLegacy);
+  std::vector<Range> freed(8);
+  for (Range& block : freed) block = Allocate(32 * kMiB, busy);
+  KeepBusy(busy);
+  for (const Range block : freed) {
+    Stamp(block, busy, 1);
+    Free(block);
+  }
+
+  EXPECT_OK(allocator().TrimCache(0, 256 * kMiB));
+  EXPECT_EQ(Reserved(), 288 * kMiB);
+  EXPECT_EQ(Stats().device_waits, 0);
+  EXPECT_OK(allocator().TrimCache(0, 100 * kMiB));
+  EXPECT_EQ(Reserved(), live.bytes + (96 * kMiB));
+  EXPECT_OK(allocator().TrimCache(0, 1));
+  EXPECT_EQ(Reserved(), live.bytes);
+}
+
 }  // namespace
 }  // namespace blockyard::internal

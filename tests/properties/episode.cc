@@ -64,6 +64,7 @@ class Program {
   void Finish();
   void EmptyCache();
   void EmptyCacheOf(int device);
+  void TrimCache();
   void ChangeOptions();
   void ChangeOutsideMemory();
   void TogglePeerAccess();
@@ -100,12 +101,15 @@ class Program {
 
   // Blocks and pools.
   size_t ChooseSize();
+  size_t ChooseAlignment();
   void AllocateBlock();
   ModelBlock* AllocateOn(ModelStream& stream, size_t bytes);
   void AllocatePinned();
   // Admits the block, or judges the refusal and gives null.
   ModelBlock* Obtain(ModelBlock block,
                      absl::FunctionRef<absl::StatusOr<Address>()> allocate);
+  // Also notes how much of the block is usable.
+  void CheckAligned(ModelBlock& block);
   void Write(ModelBlock& block, ModelStream& stream);
   bool MayRead(const ModelBlock& block, const ModelStream& stream) const;
   void Read(const ModelBlock& block, const ModelStream& stream);
@@ -293,7 +297,7 @@ void Program::Step() {
       {280, &Program::AllocateBlock},
       {30, &Program::AllocatePinned},
       {260, &Program::FreeBlock},
-      {220, &Program::UseBlock},
+      {215, &Program::UseBlock},
       {60, &Program::AdvanceStream},
       {10, &Program::WaitForStream},
       {3, &Program::WaitForDevices},
@@ -313,6 +317,7 @@ void Program::Step() {
       {2, &Program::PauseForAWhile},
       {3, &Program::Unspill},
       {6, &Program::EmptyCache},
+      {5, &Program::TrimCache},
       {5, &Program::ChangeOptions},
       {2, &Program::ChangeOutsideMemory},
       {3, &Program::TogglePeerAccess},
@@ -357,6 +362,18 @@ void Program::EmptyCacheOf(int device) {
   if (capture_ == nullptr && driver_.faults_caused() == faults) {
     Check(oracle_.CheckEmptied(device));
   }
+}
+
+void Program::TrimCache() {
+  const int device = kHeaps[Below(kHeaps.size())];
+  const size_t before = driver_.ledger().bytes(device);
+  const size_t keep = 1 + Below(1 + (before / 2));
+  Log("trim the cache of %d to %d bytes", device, keep);
+  const uint64_t faults = driver_.faults_caused();
+  Must([&] { return allocator_->TrimCache(device, keep); });
+  if (capture_ == nullptr && driver_.faults_caused() == faults)
+    Check(oracle_.CheckTrimmed(*allocator_, device, keep));
+  if (driver_.ledger().bytes(device) < before) ++coverage_["trims"];
 }
 
 void Program::ChangeOptions() {
@@ -456,6 +473,10 @@ size_t Program::ChooseSize() {
   }
 }
 
+size_t Program::ChooseAlignment() {
+  return OneIn(8) ? kMaxAlignment >> Below(OneIn(2) ? 3 : 12) : kAlignment;
+}
+
 void Program::AllocateBlock() {
   if (model_.blocks.size() >= most_blocks_) FreeBlock();
   const bool in_capture = capture_ != nullptr && OneIn(2);
@@ -470,8 +491,10 @@ void Program::AllocateBlock() {
 // Gives null unless the block is live afterwards.
 ModelBlock* Program::AllocateOn(ModelStream& stream, size_t bytes) {
   const int device = stream.ref.device;
-  ModelBlock wanted = {
-      .range = {.bytes = bytes}, .device = device, .owner = &stream};
+  ModelBlock wanted = {.range = {.bytes = bytes},
+                       .alignment = ChooseAlignment(),
+                       .device = device,
+                       .owner = &stream};
   if (stream.capturing) {
     wanted.pool = capture_->pool;
     wanted.graph = capture_;
@@ -483,10 +506,11 @@ ModelBlock* Program::AllocateOn(ModelStream& stream, size_t bytes) {
   }
   PoolId pool = wanted.pool == nullptr ? kDefaultPool : wanted.pool->id;
   if (pool == kDefaultPool && OneIn(16)) pool = kLegacyPool;
-  Log("allocate %d bytes on %d/%p in pool %d", wanted.range.bytes, device,
-      stream.ref.handle, pool);
+  Log("allocate %d bytes aligned to %d on %d/%p in pool %d", wanted.range.bytes,
+      wanted.alignment, device, stream.ref.handle, pool);
   ModelBlock* block = Obtain(wanted, [&] {
-    return allocator_->Allocate(wanted.range.bytes, stream.ref, pool);
+    return allocator_->Allocate(wanted.range.bytes, stream.ref, pool,
+                                {.alignment = wanted.alignment});
   });
   if (block == nullptr) return nullptr;
   stream.seen = stream.seen || !stream.capturing;
@@ -504,9 +528,16 @@ void Program::AllocatePinned() {
   ModelStream* stream = PickStream([&](const ModelStream& candidate) {
     return IsUsable(candidate) && !candidate.capturing;
   });
-  Log("allocate %d pinned bytes", bytes);
-  ModelBlock* block = Obtain({.range = {.bytes = bytes}, .device = kHostDevice},
-                             [&] { return allocator_->AllocatePinned(bytes); });
+  const size_t alignment = ChooseAlignment();
+  Log("allocate %d pinned bytes aligned to %d", bytes, alignment);
+  ModelBlock* block =
+      Obtain({.range = {.bytes = bytes},
+              .alignment = alignment,
+              .device = kHostDevice},
+             [&] {
+               return allocator_->AllocatePinned(bytes, nullptr, kDefaultPool,
+                                                 {.alignment = alignment});
+             });
   if (block == nullptr) return;
   driver_.TouchFromHost(block->range);
 
@@ -544,16 +575,34 @@ ModelBlock* Program::Obtain(
   Log("  gave %#x", block.range.begin);
   if (status.ok()) {
     driver_.ledger().ChargeUnder(block.range.begin);
-    Check(oracle_.Admit(block.range));
+    if (block.alignment > kAlignment) CheckAligned(block);
+    Check(oracle_.Admit(block.usable()));
     return &model_.blocks.emplace_back(std::move(block));
   }
   if (!absl::IsResourceExhausted(status)) {
     Check(status);
   } else if (capture_ == nullptr) {
-    Check(oracle_.CheckRefusal(block.device, block.range.bytes));
+    const size_t lead = block.alignment - kAlignment;
+    // The lead may take a small request to the large arena.
+    const size_t bytes = lead == 0
+                             ? block.range.bytes
+                             : std::max(block.range.bytes, kMiB + 1) + lead;
+    Check(oracle_.CheckRefusal(block.device, bytes));
     ++coverage_["refusals"];
   }
   return nullptr;
+}
+
+void Program::CheckAligned(ModelBlock& block) {
+  const auto [begin, bytes] = block.range;
+  const bool is_stitched = !Value(allocator_->PartsOf(begin)).empty();
+  ++coverage_[is_stitched ? "aligned stitched blocks" : "aligned blocks"];
+  block.spare_bytes = Value(allocator_->UsableBytes(begin)) - bytes;
+  const size_t most = RoundUp(std::max(bytes, kMiB + 1), kAlignment) +
+                      (is_stitched ? block.alignment : 0);
+  if (begin % block.alignment != 0 || block.usable().bytes < bytes ||
+      block.usable().bytes > most)
+    Check(absl::InternalError("an aligned block has the wrong start or size"));
 }
 
 void Program::Write(ModelBlock& block, ModelStream& stream) {
@@ -604,7 +653,7 @@ void Program::Record(ModelBlock& block, ModelStream& stream) {
 
 void Program::NoteRecorded(ModelBlock& block, ModelStream& stream) {
   if (stream.capturing) {
-    capture_->recorded.push_back(block.range);
+    capture_->recorded.push_back(block.usable());
   } else {
     block.recorded.push_back(&stream);
   }
@@ -649,7 +698,7 @@ void Program::FreeBlock() {
 void Program::Free(ModelBlock& block) {
   const Address address = block.range.begin;
   ModelStream* stream = OneIn(4) ? ChooseStreamToFreeOn(block) : nullptr;
-  oracle_.Dismiss(block.range);
+  oracle_.Dismiss(block.usable());
   if (stream == nullptr) {
     Log("free %#x", address);
     Must([&] { return allocator_->Free(address); });
@@ -662,7 +711,7 @@ void Program::Free(ModelBlock& block) {
   for (const EventHandle use : block.ordered_by_hand) {
     block.owner->owed.push_back(use);
   }
-  if (block.pool != nullptr) block.pool->last_freed = block.range;
+  if (block.pool != nullptr) block.pool->last_freed = block.usable();
   model_.blocks.erase(model_.blocks.begin() + (&block - model_.blocks.data()));
 }
 
@@ -732,7 +781,7 @@ void Program::ClaimRange() {
   const auto overlaps = [freed](Range range) {
     return range.begin < freed.end() && freed.begin < range.end();
   };
-  if (std::ranges::any_of(model_.blocks, overlaps, &ModelBlock::range)) return;
+  if (std::ranges::any_of(model_.blocks, overlaps, &ModelBlock::usable)) return;
   const size_t least = freed.bytes > kMiB ? kMiB + 1 : 1;
   const Range range = {freed.begin, least + Below(freed.bytes - least + 1)};
   ModelStream* stream = PickStream([&](const ModelStream& candidate) {
@@ -852,11 +901,11 @@ void Program::Unspill() {
 
 void Program::Repage(int device, absl::FunctionRef<void()> change) {
   for (const ModelBlock& block : model_.blocks) {
-    if (block.device == device) oracle_.Dismiss(block.range);
+    if (block.device == device) oracle_.Dismiss(block.usable());
   }
   change();
   for (const ModelBlock& block : model_.blocks) {
-    if (block.device == device) Check(oracle_.Admit(block.range));
+    if (block.device == device) Check(oracle_.Admit(block.usable()));
   }
 }
 

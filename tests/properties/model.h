@@ -69,10 +69,14 @@ struct ModelBlock {
   // The part that kernels touch. Pinned bytes are real, so they are few.
   Range touched() const {
     const size_t most = device == kHostDevice ? 64 : SIZE_MAX;
-    return {range.begin, std::min(range.bytes, most)};
+    return {range.begin, std::min(usable().bytes, most)};
   }
 
+  Range usable() const { return {range.begin, range.bytes + spare_bytes}; }
+
   Range range;
+  size_t alignment = 512;
+  size_t spare_bytes = 0;  // What the allocator has added to an aligned block.
   int device = 0;
   ModelStream* owner = nullptr;  // Null if pinned.
   ModelPool* pool = nullptr;     // Null for the built-in pools.

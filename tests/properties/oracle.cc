@@ -90,7 +90,7 @@ absl::Status Oracle::CheckCounters(const Allocator& allocator, int device) {
     if (block.device != device) continue;
     ++blocks;
     requested += block.range.bytes;
-    rounded += RoundUp(block.range.bytes, 512);
+    rounded += RoundUp(block.usable().bytes, 512);
   }
   BLOCKYARD_ASSIGN_OR_RETURN(const Counters counters, allocator.Stats(device));
   const size_t allocated = counters.allocated_bytes.current();
@@ -182,6 +182,19 @@ absl::Status Oracle::CheckRefusal(int device, size_t bytes) {
       bytes, held, room, driver_.ledger().bytes(device)));
 }
 
+absl::Status Oracle::CheckTrimmed(const Allocator& allocator, int device,
+                                  size_t keep_bytes) {
+  BLOCKYARD_ASSIGN_OR_RETURN(const Counters counters, allocator.Stats(device));
+  const size_t live =
+      Excess(counters.allocated_bytes.current(), counters.spilled_live_bytes);
+  // Of the spilled bytes in use, those that are pending are not live.
+  const size_t unsure = std::min<size_t>(counters.spilled_live_bytes,
+                                         counters.pending_bytes.current());
+  return AtMost("bytes left after trimming the cache",
+                driver_.ledger().bytes(device),
+                std::max(HeldBytes(device), live + unsure + keep_bytes));
+}
+
 absl::Status Oracle::CheckEmptied(int device) {
   if (device != kHostDevice) {
     BLOCKYARD_RETURN_IF_ERROR(AtMost("host pages left after emptying the cache",
@@ -195,7 +208,8 @@ absl::Status Oracle::CheckEmptied(int device) {
 size_t Oracle::HeldBytes(int device) {
   std::vector<Range> ranges;
   ranges.reserve(model_.blocks.size());
-  for (const ModelBlock& block : model_.blocks) ranges.push_back(block.range);
+  for (const ModelBlock& block : model_.blocks)
+    ranges.push_back(block.usable());
   for (const ModelGraph& graph : model_.graphs) {
     ranges.insert(ranges.end(), graph.recorded.begin(), graph.recorded.end());
   }

@@ -40,6 +40,9 @@ class Oracle {
   absl::Status CheckRefusal(int device, size_t bytes);
   // Emptying the cache leaves only held memory.
   absl::Status CheckEmptied(int device);
+  // No more than `keep_bytes` is unused, or nothing more could have gone.
+  absl::Status CheckTrimmed(const Allocator& allocator, int device,
+                            size_t keep_bytes);
 
  private:
   size_t HeldBytes(int device);

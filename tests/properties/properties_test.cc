@@ -22,12 +22,27 @@ TEST(RandomPrograms, BreakNoPromise) {
   for (uint64_t seed = 1; seed <= 250; ++seed) {
     ASSERT_OK(Play({.seed = seed}, coverage));
   }
-  for (const char* reached :
-       {"captures", "claims", "copies", "device fences", "launches",
-        "observers", "reads of another graph's pool", "page moves", "pauses",
-        "refused resumes", "refusals", "spills", "unspills",
-        "uses ordered by hand", "view reuses", "waits by a stream",
-        "waits for an event", "waits for a device"}) {
+  for (const char* reached : {"aligned blocks",
+                              "aligned stitched blocks",
+                              "trims",
+                              "captures",
+                              "claims",
+                              "copies",
+                              "device fences",
+                              "launches",
+                              "observers",
+                              "reads of another graph's pool",
+                              "page moves",
+                              "pauses",
+                              "refused resumes",
+                              "refusals",
+                              "spills",
+                              "unspills",
+                              "uses ordered by hand",
+                              "view reuses",
+                              "waits by a stream",
+                              "waits for an event",
+                              "waits for a device"}) {
     EXPECT_GE(coverage[reached], 20) << reached;
   }
   EXPECT_GT(coverage["stand-ins"], 0);

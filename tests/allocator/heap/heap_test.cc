@@ -199,7 +199,7 @@ class MissTest : public RigTest {
 };
 
 TEST_F(MissTest, AnswersWithAnActionInsteadOfGettingMemoryItself) {
-  Miss miss(parts, services, TargetOf(a), kPage, a);
+  Miss miss(parts, services, TargetOf(a), {.bytes = kPage}, a);
   ASSERT_OK_AND_ASSIGN(Answer answer, miss.Next());
   EXPECT_NE(answer.action, nullptr);
   EXPECT_EQ(driver.resources().device_bytes, 0);

@@ -111,7 +111,8 @@ struct Rig {
   absl::StatusOr<Block*> Ask(size_t bytes, StreamRef stream,
                              PoolId pool = kDefaultPool) {
     const Router::Target target = TargetOf(stream, pool, KindOf(bytes));
-    Miss miss(parts, services, target, parts.cache.Rounded(bytes), stream);
+    Miss miss(parts, services, target, {.bytes = parts.cache.Rounded(bytes)},
+              stream);
     while (true) {
       BLOCKYARD_ASSIGN_OR_RETURN(Answer answer, miss.Next());
       if (answer.action != nullptr) {

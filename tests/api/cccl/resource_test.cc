@@ -133,8 +133,16 @@ TEST_F(ResourceTest, ZeroBytesGiveNull) {
   EXPECT_EQ(resource_.allocate_sync(0), nullptr);
 }
 
+TEST_F(ResourceTest, AlignsBeyondTheDefault) {
+  void* const odd = resource_.allocate(first(), 512);
+  void* const aligned = resource_.allocate(first(), 512, 4096);
+  EXPECT_EQ(reinterpret_cast<size_t>(aligned) % 4096, 0);
+  resource_.deallocate(first(), aligned, 512, 4096);
+  resource_.deallocate(first(), odd, 512);
+}
+
 TEST_F(ResourceTest, RefusesAnAlignmentThatItCannotGive) {
-  for (const size_t alignment : {0, 3, 1024}) {
+  for (const size_t alignment : {0, 3, 4 << 20}) {
     EXPECT_THAT([&] { resource_.allocate(first(), 1, alignment); },
                 ThrowsMessage<Error>(HasSubstr("alignment")));
   }

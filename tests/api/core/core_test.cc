@@ -1,9 +1,12 @@
 // The C and C++ APIs, through libblockyard.so on the simulated driver.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <new>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -12,10 +15,12 @@
 #include "api/blockyard.hpp"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "tests/api/core/without_exceptions.h"
 
 namespace blockyard {
 namespace {
 
+using ::testing::Each;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
@@ -316,6 +321,249 @@ TEST(Buffer, MayBePinnedUnderALimitOfItsOwn) {
   EXPECT_EQ(Allocated(allocator, BLOCKYARD_HOST), 6 * kMiB);
   EXPECT_EQ(Allocated(allocator), 0);
   EXPECT_THROW(Buffer::Pinned(6 * kMiB, allocator), OutOfMemory);
+}
+
+TEST(CApi, HasTheVersionOfItsHeader) {
+  const int number = BLOCKYARD_VERSION_NUMBER;
+  EXPECT_EQ(std::to_string(number / 10000) + "." +
+                std::to_string(number / 100 % 100) + "." +
+                std::to_string(number % 100),
+            blockyard_version());
+}
+
+TEST(CApi, RefusesOnlyTheUnknownFieldsThatAreSet) {
+  struct {
+    blockyard_pool_options known;
+    int later;
+  } options = {};
+  options.known.struct_size = sizeof(options);
+  const Allocator allocator = Simulated();
+  blockyard_pool pool = 0;
+  const auto create = [&] {
+    return blockyard_pool_create(allocator.get(), &pool, 0, &options.known);
+  };
+  EXPECT_EQ(create(), BLOCKYARD_OK);
+  options.later = 1;
+  EXPECT_THAT(create(),
+              FailsWith(BLOCKYARD_ERROR_UNSUPPORTED, "newer library"));
+  options.known.struct_size = SIZE_MAX;
+  EXPECT_THAT(create(),
+              FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "struct_size"));
+}
+
+TEST(CApi, RefusesAnAlignmentThatItCannotGive) {
+  const Allocator allocator = Simulated();
+  const Pool whole(0, allocator, {.whole_segments = 1});
+  void* ptr = nullptr;
+  for (const int device : {0, BLOCKYARD_HOST}) {
+    for (const size_t alignment : {size_t{3}, size_t{768}, 4 * kMiB}) {
+      EXPECT_THAT(blockyard_aligned_malloc(allocator.get(), &ptr, 1, alignment,
+                                           device, nullptr, 0),
+                  FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "alignment is"));
+    }
+  }
+  EXPECT_THAT(blockyard_aligned_malloc(allocator.get(), &ptr, 1, 1024, 0,
+                                       nullptr, whole.get()),
+              FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "whole_segments"));
+}
+
+TEST(Buffer, IsAlignedAsAskedOnTheDeviceInAPoolOrPinned) {
+  const Allocator allocator = Simulated();
+  const Pool pool(0, allocator);
+  std::vector<Buffer> buffers;
+  for (const size_t bytes : {0, 1, 512, 4096, 4096, 65536}) {
+    const std::align_val_t alignment{bytes};
+    buffers.emplace_back(100, StreamView(), allocator, alignment);
+    buffers.emplace_back(100, StreamView(), pool, alignment);
+    buffers.push_back(Buffer::Pinned(100, allocator, alignment));
+    for (const Buffer& buffer : std::span(buffers).last(3))
+      EXPECT_EQ(reinterpret_cast<size_t>(buffer.data()) %
+                    std::max<size_t>(bytes, 512),
+                0);
+  }
+  EXPECT_EQ(Allocated(allocator, BLOCKYARD_HOST), 6 * 512);
+}
+
+TEST(CApi, GivesTheUsableSizeFromAnyPointerIntoABlock) {
+  const Allocator allocator = Simulated();
+  Buffer buffer(1000, {}, allocator);
+  EXPECT_EQ(buffer.UsableSize(), 1024);
+  EXPECT_EQ(Buffer().UsableSize(), 0);
+  char* const inside = static_cast<char*>(buffer.data()) + 24;
+  size_t bytes = 0;
+  Check(blockyard_get_usable_size(allocator.get(), inside, &bytes));
+  EXPECT_EQ(bytes, 1000);
+  buffer.Reset();
+  EXPECT_EQ(blockyard_get_usable_size(allocator.get(), inside, &bytes),
+            BLOCKYARD_ERROR_INVALID_POINTER);
+}
+
+TEST(CApi, TakesTheCurrentDeviceInEveryCall) {
+  constexpr int kCurrent = BLOCKYARD_CURRENT_DEVICE;
+  const Allocator allocator = Simulated();
+  blockyard_allocator* handle = allocator.get();
+  const Buffer first(512, {kCurrent}, allocator);
+  Check(blockyard_set_device(handle, 1));
+  const Stream stream(kCurrent, allocator);
+  const Pool pool(kCurrent, allocator, {.locked = 1});
+  const Buffer second(1024, {kCurrent}, allocator);
+  const Buffer third(1024, {kCurrent}, allocator, std::align_val_t{4096});
+  void* const freed = Buffer(512, {kCurrent}, pool).data();
+  EXPECT_EQ(Allocated(allocator, 0), 512);
+  EXPECT_EQ(Allocated(allocator, kCurrent), 2048);
+  EXPECT_EQ(stream.device(), 1);
+  EXPECT_EQ(pool.device(), 1);
+
+  // None of these would take the value as it is.
+  const auto on_stat = [](void*, const char*, uint64_t) {};
+  blockyard_pool other = 0;
+  void* foreign = nullptr;
+  uint64_t value = 0;
+  size_t bytes = 0;
+  int can = 0;
+  EXPECT_THAT(
+      std::vector<int>(
+          {blockyard_allocator_empty_cache(handle, kCurrent),
+           blockyard_trim_cache(handle, kCurrent, 1),
+           blockyard_set_limit(handle, kCurrent, 1024 * kMiB),
+           blockyard_record_stream_of(handle, first.data(), nullptr, kCurrent),
+           blockyard_allocator_stream_synchronize(handle, nullptr, kCurrent),
+           blockyard_foreign_stream_create(handle, &foreign, kCurrent, 0),
+           blockyard_stream_declare(handle, stream.get(), kCurrent, 0),
+           blockyard_capture_begin(handle, kCurrent),
+           blockyard_capture_end(handle, kCurrent),
+           blockyard_pool_create(handle, &other, kCurrent, nullptr),
+           blockyard_pool_empty_cache(handle, kCurrent, other),
+           blockyard_pool_stat(handle, kCurrent, other,
+                               "reserved_bytes.all.peak", &value),
+           blockyard_pool_visit_stats(handle, kCurrent, other, on_stat,
+                                      nullptr),
+           blockyard_pool_pause(handle, kCurrent, other, 0),
+           blockyard_pool_resume(handle, kCurrent, other),
+           blockyard_pool_release(handle, kCurrent, other),
+           blockyard_pool_claim(handle, freed, 512, kCurrent, nullptr,
+                                pool.get()),
+           blockyard_unspill(handle, kCurrent),
+           blockyard_visit_stats(handle, kCurrent, on_stat, nullptr),
+           blockyard_reset_peaks(handle, kCurrent),
+           blockyard_reset_totals(handle, kCurrent),
+           blockyard_visit_blocks(
+               handle, kCurrent, [](void*, const blockyard_block_info*) {},
+               nullptr),
+           blockyard_set_device(handle, kCurrent),
+           blockyard_device_synchronize(handle, kCurrent),
+           blockyard_memory_info(handle, kCurrent, &bytes, nullptr),
+           blockyard_profiler_start(handle, kCurrent),
+           blockyard_profiler_stop(handle, kCurrent),
+           blockyard_can_access_peer(handle, &can, 0, kCurrent),
+           blockyard_enable_peer_access(handle, kCurrent, 0),
+           blockyard_disable_peer_access(handle, kCurrent, 0),
+           blockyard_memcpy_peer(handle, second.data(), kCurrent, first.data(),
+                                 0, 512),
+           blockyard_memcpy_peer_async(handle, first.data(), 0, second.data(),
+                                       kCurrent, 512, nullptr)}),
+      Each(BLOCKYARD_OK));
+  EXPECT_EQ(can, 1);
+  EXPECT_EQ(allocator.Stat(1, "limit_bytes"), 1024 * kMiB);
+}
+
+TEST(Allocator, TrimsTheCacheOfADeviceOrOfPinnedMemory) {
+  const Allocator allocator = Simulated();
+  for (const int device : {0, BLOCKYARD_HOST}) {
+    std::vector<Buffer> buffers(4);
+    for (Buffer& buffer : buffers)
+      buffer = Buffer(32 * kMiB, {device}, allocator);
+    buffers.resize(1);
+    allocator.TrimCache(device, 70 * kMiB);
+    EXPECT_EQ(allocator.Stat(device, "reserved_bytes.all.current"), 96 * kMiB);
+    allocator.TrimCache(device, 0);
+    EXPECT_EQ(allocator.Stat(device, "reserved_bytes.all.current"), 32 * kMiB);
+  }
+}
+
+TEST(CApi, RunsTheCallbacksOfSeveralLibrariesUntilOneHelps) {
+  struct Library {
+    char name;
+    std::string& calls;
+    Buffer spare;
+  };
+  const blockyard_oom_callback release = [](void* context, int, size_t, int) {
+    auto& library = *static_cast<Library*>(context);
+    library.calls += library.name;
+    return std::exchange(library.spare, {}).data() != nullptr ? 1 : 0;
+  };
+  const Allocator allocator = Simulated("limit:64MiB");
+  std::string calls;
+  Library program = {'p', calls};
+  Library first = {'a', calls, Buffer(64 * kMiB, {}, allocator)};
+  Library second = {'b', calls};
+  for (Library* library : {&first, &second, &first})
+    Check(blockyard_add_oom_callback(allocator.get(), release, library));
+  Check(blockyard_set_oom_callback(allocator.get(), release, &program));
+
+  const Buffer served(64 * kMiB, {}, allocator);
+  EXPECT_EQ(std::exchange(calls, ""), "pa");
+  EXPECT_THROW(Buffer(1, {}, allocator), OutOfMemory);
+  EXPECT_EQ(std::exchange(calls, ""), "pab");
+  Check(blockyard_set_oom_callback(allocator.get(), nullptr, nullptr));
+  Check(blockyard_remove_oom_callback(allocator.get(), release, &first));
+  EXPECT_THROW(Buffer(1, {}, allocator), OutOfMemory);
+  EXPECT_EQ(calls, "b");
+  EXPECT_THAT(blockyard_remove_oom_callback(allocator.get(), release, &first),
+              FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "not been added"));
+}
+
+TEST(CApi, RetiresItsOwnStreamOnlyIfItWasDeclared) {
+  const Allocator allocator = Simulated();
+  void* stream = nullptr;
+  Check(blockyard_allocator_stream_create(allocator.get(), &stream, 0, 0, 0));
+  for (const unsigned flags : {0, int{BLOCKYARD_STREAM_CAPTURES_ANNOUNCED}}) {
+    EXPECT_THAT(
+        blockyard_stream_retire(allocator.get(), stream),
+        FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "destroy it instead"));
+    EXPECT_EQ(blockyard_stream_declare(allocator.get(), stream, 0, flags),
+              BLOCKYARD_OK);
+    EXPECT_EQ(blockyard_stream_retire(allocator.get(), stream), BLOCKYARD_OK);
+  }
+  EXPECT_THAT(blockyard_foreign_stream_destroy(allocator.get(), stream),
+              FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "not foreign"));
+  EXPECT_EQ(blockyard_allocator_stream_destroy(allocator.get(), stream),
+            BLOCKYARD_OK);
+}
+
+TEST(CApi, MakesAStreamThatIsForeignUntilItIsDeclared) {
+  const Allocator allocator = Simulated();
+  blockyard_allocator* handle = allocator.get();
+  void* stream = nullptr;
+  Check(blockyard_foreign_stream_create(handle, &stream, 0, 0));
+  // Only a known stream can be asked whether it has finished with a block.
+  const auto passes_on = [&] {
+    allocator.EmptyCache(0);
+    const void* freed = Buffer(32 * kMiB, {0, stream}, allocator).data();
+    return Buffer(32 * kMiB, {}, allocator).data() == freed;
+  };
+  EXPECT_FALSE(passes_on());
+  Check(blockyard_stream_declare(handle, stream, 0, 0));
+  EXPECT_TRUE(passes_on());
+  EXPECT_THAT(blockyard_foreign_stream_destroy(handle, stream),
+              FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "retire it first"));
+  EXPECT_EQ(blockyard_stream_retire(handle, stream), BLOCKYARD_OK);
+  EXPECT_EQ(blockyard_foreign_stream_destroy(handle, stream), BLOCKYARD_OK);
+  EXPECT_NE(blockyard_foreign_stream_destroy(handle, stream), BLOCKYARD_OK);
+  EXPECT_THAT(blockyard_foreign_stream_destroy(handle, nullptr),
+              FailsWith(BLOCKYARD_ERROR_INVALID_ARGUMENT, "default stream"));
+}
+
+TEST(WithoutExceptionsDeathTest, AFailureAbortsUnlessTheCallerChecks) {
+  EXPECT_EQ(SizeOfCheckedBuffer(kMiB), kMiB);
+  EXPECT_EQ(SizeOfCheckedBuffer(100 * kMiB), 0);
+  EXPECT_THAT(blockyard_last_error(), HasSubstr("out of memory"));
+  EXPECT_EQ(SizeOfBuffer(kMiB), kMiB);
+  EXPECT_DEATH(SizeOfBuffer(100 * kMiB), "blockyard: out of memory");
+}
+
+TEST(WithoutExceptions, CodeDoesNotStandInForThatOfACallerWhoCatches) {
+  EXPECT_NE(CheckWithoutExceptions(), &Check);
 }
 
 }  // namespace

@@ -198,6 +198,11 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
   });
 }
 // The driver asks only about virtual memory and what its pages can do.
+CUresult cuDeviceGetPCIBusId(char* bus_id, int length, CUdevice device) {
+  std::snprintf(bus_id, length, "0000:%02x:00.0", device);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute,
                               CUdevice device) {
   // The NUMA node that is nearest to the device. The host has only one.

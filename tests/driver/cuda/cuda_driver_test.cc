@@ -72,6 +72,22 @@ TEST_F(CudaDriverTest, MissingLibraryIsNamed) {
               StatusIs(StatusCode::kUnavailable, HasSubstr("libabsent.so.1")));
 }
 
+TEST_F(CudaDriverTest, ListsTheProcessesThatNvmlKnowsTheMemoryOf) {
+  ASSERT_OK(OpenOnDouble(state_));
+  const auto processes = [](const char* nvml, int device) {
+    return CreateCudaDriver({.library = kDouble, .nvml_library = nvml})
+        .value()
+        ->ListProcesses(device);
+  };
+  constexpr const char* kNvml = "tests/driver/cuda/libnvml_double.so";
+  EXPECT_THAT(processes(kNvml, 1),
+              testing::ElementsAre(testing::FieldsAre(41, 1000),
+                                   testing::FieldsAre(43, 3000)));
+  EXPECT_THAT(processes(kNvml, 0), testing::IsEmpty());
+  EXPECT_THAT(processes("libabsent.so.1", 1), testing::IsEmpty());
+  EXPECT_THAT(processes(kDouble, 1), testing::IsEmpty());
+}
+
 TEST_F(CudaDriverTest, LibraryOfAnotherKindIsRefused) {
   EXPECT_THAT(CreateCudaDriver({.library = "libm.so.6"}),
               StatusIs(StatusCode::kUnavailable, HasSubstr("cuInit")));
