@@ -28,6 +28,11 @@ int Account::Allocate(void** ptr, size_t bytes, void* stream) {
   return code;
 }
 
+size_t Account::MissingBytes(size_t bytes) const {
+  const size_t wanted = used_bytes + ChargeFor(bytes, unit_bytes);
+  return wanted - std::min<size_t>(wanted, cap_bytes);
+}
+
 bool Account::Discharge(const void* ptr) {
   void* start = nullptr;
   size_t bytes = 0;

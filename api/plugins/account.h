@@ -19,6 +19,8 @@ struct Account {
   static constexpr int kOverCap = -1;
 
   int Allocate(void** ptr, size_t bytes, void* stream);
+  // By how much the cap falls short of a request.
+  size_t MissingBytes(size_t bytes) const;
   // Stops counting a block that is about to be freed. Gives false, and does
   // nothing, unless a live block starts at `ptr`.
   bool Discharge(const void* ptr);

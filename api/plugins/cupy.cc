@@ -6,6 +6,7 @@
 #include <new>
 
 #include "api/blockyard.h"
+#include "api/core/failures.h"
 #include "api/plugins/account.h"
 #include "api/plugins/interpreter.h"
 
@@ -24,10 +25,13 @@ struct CupyContext {
 BLOCKYARD_PLUGIN_EXPORT void* BlockyardCupyAllocate(const CupyContext* context,
                                                     size_t bytes, int device) {
   void* ptr = nullptr;
-  if (device < kMaxDevices && context->accounts[device] != nullptr &&
-      BlockyardAllocate(context->accounts[device], &ptr, bytes,
-                        context->current_stream(device)) == BLOCKYARD_OK) {
-    return ptr;
+  if (device < kMaxDevices && context->accounts[device] != nullptr) {
+    void* const stream = context->current_stream(device);
+    const bool was_trial = blockyard_internal_set_trial(true);
+    const int code =
+        BlockyardAllocate(context->accounts[device], &ptr, bytes, stream);
+    blockyard_internal_set_trial(was_trial);
+    if (code == BLOCKYARD_OK) return ptr;
   }
 
   PyObject* const address =

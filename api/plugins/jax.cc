@@ -65,7 +65,9 @@ int Fail(int code, const Account& account, size_t bytes) {
              std::to_string(account.used_bytes) +
              " live, and XLA_PYTHON_CLIENT_MEM_FRACTION or "
              "XLA_CLIENT_MEM_FRACTION allows it " +
-             std::to_string(account.cap_bytes);
+             std::to_string(account.cap_bytes) + ". " +
+             std::to_string(account.MissingBytes(bytes)) +
+             " bytes are missing: raise that fraction, or free arrays";
   }
   State& state = TheState();
   const std::lock_guard lock(state.mutex);

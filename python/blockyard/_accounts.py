@@ -14,11 +14,16 @@ from blockyard import _glue, _libraries, _native
 from blockyard._arguments import as_size
 from blockyard._errors import OutOfMemoryError
 from blockyard._memory import stats
-from blockyard._options import set_limit
+from blockyard._options import set_named_limit
 
 MAX_DEVICES = 128  # As in api/plugins/account.h.
 _OVER_CAP = -1
 _NO_CAP = 2**64 - 1
+# How a user sets each library's cap.
+_CAP_SETTINGS = {
+    "cupy": "CUPY_GPU_MEMORY_LIMIT or the CuPy pool's set_limit",
+    "jax": "XLA_PYTHON_CLIENT_MEM_FRACTION or XLA_CLIENT_MEM_FRACTION",
+}
 
 
 class Account(ctypes.Structure):
@@ -52,16 +57,19 @@ class Account(ctypes.Structure):
             limit = device_limit(self.device)
             if limit is None or nbytes < limit:
                 self._replaced.append(limit)
-                set_limit(nbytes, self.device)
+                set_named_limit(nbytes, self.device, _CAP_SETTINGS[self._library])
 
     def allocate(self, nbytes: int, stream: int) -> int:
         ptr = c_void_p()
         arguments = ctypes.addressof(self), ptr, as_size("size", nbytes), stream
         code = _glue.function("Allocate")(*arguments)
         if code == _OVER_CAP:
+            missing = self.used_bytes + nbytes + (-nbytes % self.unit_bytes) - self.cap_bytes
             raise OutOfMemoryError(
                 f"{_libraries.LIBRARIES[self._library].title} asked for {nbytes:,} bytes on device "
-                f"{self.device} with {self.used_bytes:,} live, and its own limit is {self.cap:,}"
+                f"{self.device} with {self.used_bytes:,} live, and its own limit is "
+                f"{self.cap:,}. {missing:,} bytes are missing: "
+                f"raise {_CAP_SETTINGS[self._library]}, or free arrays"
             )
         _native.check(code)
         return ptr.value or 0
@@ -80,7 +88,7 @@ class Account(ctypes.Structure):
             replaced = self._replaced.pop()
             # A limit that the program has set since then stays.
             if device_limit(self.device) == self.cap:
-                set_limit(replaced, self.device)
+                set_named_limit(replaced, self.device, None)
 
 
 def device_limit(device: int) -> int | None:

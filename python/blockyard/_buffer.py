@@ -26,8 +26,9 @@ _TYPES = {
     **{f"complex{8 * size}": _Type(5, "c", size) for size in (8, 16)},
 }
 
-# DLPack's device types. Simulated memory is the host's.
-_DEVICE_TYPES = {"simulated": 1, "cuda": 2, "hip": 10}
+# DLPack's device types. Not every consumer knows those for pinned memory.
+_CPU = 1
+_DEVICE_TYPES = {"cuda": 2, "hip": 10}
 _NO_ORDERING = -1  # As a DLPack consumer's stream.
 
 
@@ -46,6 +47,9 @@ class Buffer:
     With no `stream`, any stream may use it: handing it to a library and freeing it each wait for
     the device. A `stream` (0 is the default one) promises that all work on the buffer runs there
     or on streams passed to `record_stream`, and then freeing it waits for nothing.
+
+    With the device `blockyard.HOST` it is pinned host memory, which DLPack offers as the CPU's.
+    The device that it waits for is then the one that was current when it was made.
     """
 
     def __init__(
@@ -62,13 +66,19 @@ class Buffer:
         if math.prod(filter(None, self._shape)) * _TYPES[self._dtype].size >= 2**63:
             raise InvalidArgumentError(f"shape {self._shape} is too large")
         self._device = as_device(device)
+        self._is_pinned = self._device == _native.HOST
+        self._gpu = as_device(None) if self._is_pinned else self._device
         self._stream_owner = stream
         self._stream = None if stream is None else as_stream(stream)
         own = _glue.function("Own")
         self._ptr = _blocks.collect_and_retry(self._allocate)
-        self._owner = own(self._ptr, self._device, stream is None)
+        self._owner = own(self._ptr, self._gpu, stream is None)
+        if self._is_pinned and stream is not None:
+            self.record_stream(stream)  # A pinned block has no stream of its own.
 
     def _allocate(self) -> int:
+        if self._is_pinned:
+            return _blocks.allocate_pinned(self.nbytes)
         if self._stream is None:
             return _blocks.allocate_for_any_stream(self.nbytes, self._device)
         return _blocks.allocate(self.nbytes, self._device, self._stream)
@@ -101,7 +111,7 @@ class Buffer:
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self._stream is None:
-            _native.call("device_synchronize", self._device)
+            _native.call("device_synchronize", self._gpu)
         element = _TYPES[self._dtype]
         return {
             "version": 3,
@@ -115,7 +125,9 @@ class Buffer:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         driver = driver_name()
-        return _DEVICE_TYPES[driver], 0 if driver == "simulated" else self._device
+        if self._is_pinned or driver == "simulated":
+            return _CPU, 0
+        return _DEVICE_TYPES[driver], self._device
 
     def __dlpack__(
         self,
@@ -143,10 +155,13 @@ class Buffer:
 
     def _hand_to(self, consumer: int) -> None:
         if self._stream is None:
-            _native.call("device_synchronize", self._device)
+            _native.call("device_synchronize", self._gpu)
+        elif self._is_pinned:
+            _native.call("allocator_stream_synchronize", self._stream, self._gpu)
         elif consumer != self._stream:
             _native.call("allocator_stream_synchronize", self._stream, self._device)
             self.record_stream(consumer)
 
     def __repr__(self) -> str:
-        return f"<blockyard.Buffer {self._dtype}{list(self._shape)} on device {self._device}>"
+        place = "in pinned host memory" if self._is_pinned else f"on device {self._device}"
+        return f"<blockyard.Buffer {self._dtype}{list(self._shape)} {place}>"

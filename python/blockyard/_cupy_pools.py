@@ -81,7 +81,7 @@ class DevicePool(cupy.cuda.MemoryPool):
     def _allocate(self, nbytes: int, device: int) -> int:
         account, stream = self._account(device), cupy.cuda.get_current_stream().ptr
         try:
-            return account.allocate(nbytes, stream)
+            return _blocks.as_trial(lambda: account.allocate(nbytes, stream))
         except OutOfMemoryError:
             pass
         try:

@@ -58,11 +58,11 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
         return memory.own()
 
     def _allocate_or_spill(self, size: int) -> int:
-        try:
-            return _blocks.collect_and_retry(lambda: self._allocate(size))
-        except OutOfMemoryError:
-            if not get_option("spill"):
-                raise
+        in_segments = functools.partial(_blocks.collect_and_retry, lambda: self._allocate(size))
+        if not get_option("spill"):
+            return in_segments()
+        with contextlib.suppress(OutOfMemoryError):
+            return _blocks.as_trial(in_segments)
         # Only pages can spill.
         return _blocks.allocate_for_any_stream(max(size, 1), self._device)
 
@@ -72,10 +72,9 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
             _blocks.allocate_for_any_stream, max(size, 1), self._device, _native.POOL_LEGACY
         )
         try:
-            return attempt()
+            return _blocks.as_trial(attempt)
         except OutOfMemoryError:
-            if not self._quarantine.release():
-                raise
+            self._quarantine.release()
         return attempt()
 
     def get_memory_info(self) -> Any:

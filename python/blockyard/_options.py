@@ -1,6 +1,6 @@
 """Reads and changes the options of the process-wide allocator."""
 
-from ctypes import c_char_p
+from ctypes import c_char_p, c_size_t
 
 from blockyard import _native
 from blockyard._arguments import as_device, as_size
@@ -32,5 +32,13 @@ def get_option(key: str) -> str:
 
 def set_limit(nbytes: int | None, device: int | None = None) -> None:
     """Caps one device's reserved bytes until the `limit` option next changes. None is no cap."""
+    set_named_limit(nbytes, as_device(device), "blockyard.set_limit")
+
+
+def set_named_limit(nbytes: int | None, device: int, name: str | None) -> None:
+    """A failed request calls the limit `name`. With None, it is an earlier limit come back."""
     limit = _NO_LIMIT if nbytes is None else as_size("limit", nbytes)
-    _native.call("set_limit", as_device(device), limit)
+    _native.call("set_limit", device, limit)
+    if name is not None:
+        name_limit = _native.library().blockyard_internal_name_limit
+        _native.check(name_limit(device, c_size_t(limit), _native.encode(name)))

@@ -99,7 +99,9 @@ def test_configure_takes_text_and_keywords():
 def test_set_limit_caps_one_device():
     blockyard.set_limit(32 * MIB, device=1)
     Buffer(64 * MIB, device=0)
-    with pytest.raises(blockyard.OutOfMemoryError):
+    with pytest.raises(
+        blockyard.OutOfMemoryError, match=r"raise blockyard\.set_limit to .* 64 MiB"
+    ):
         Buffer(64 * MIB, device=1)
     blockyard.set_limit(None, device=1)
     assert Buffer(64 * MIB, device=1).ptr

@@ -53,6 +53,37 @@ def test_capsule_that_nobody_takes_frees_its_share(version):
     assert allocated() == 0
 
 
+@pytest.mark.parametrize("stream", [None, 0])
+def test_host_buffer_is_pinned_memory_that_numpy_can_write(stream):
+    buffer = Buffer(3, device=blockyard.HOST, stream=stream)
+    assert (buffer.device, allocated(blockyard.HOST), allocated()) == (blockyard.HOST, 3, 0)
+    np.from_dlpack(buffer)[:] = [97, 98, 99]
+    assert ctypes.string_at(buffer.__cuda_array_interface__["data"][0], 3) == b"abc"
+    del buffer
+    assert allocated(blockyard.HOST) == 0
+    # With a stream, the free has not waited, so the block must not be reused yet.
+    pending = blockyard.stat("pending_bytes.all.current", blockyard.HOST)
+    assert pending == (0 if stream is None else 512)
+    blockyard.empty_cache(blockyard.HOST)
+
+
+@pytest.mark.parametrize("device", [0, blockyard.HOST])
+def test_failure_counts_once(device):
+    before = blockyard.stat("num_ooms", device)
+    with pytest.raises(blockyard.OutOfMemoryError, match="asked for"):
+        Buffer(2**45, device=device)
+    assert blockyard.stat("num_ooms", device) == before + 1
+
+
+def test_request_that_garbage_made_room_for_is_no_failure():
+    blockyard.configure(limit="64MiB")
+    cycle = [Buffer(64 * MIB)]
+    cycle.append(cycle)
+    del cycle
+    assert Buffer(64 * MIB).ptr
+    assert blockyard.stat("num_ooms") == 0
+
+
 def test_empty_buffer_takes_no_memory():
     buffer = Buffer((0, 3), "float32")
     assert (buffer.ptr, allocated(), np.from_dlpack(buffer).shape) == (0, 0, (0, 3))

@@ -183,6 +183,8 @@ def test_set_limit_bounds_one_device_and_never_raises_blockyards_own():
         pool.set_limit(**no_tighter)
         assert pool.get_limit() == 1024 * MIB
         assert not is_refused(cupy, 65 * MIB)
+    assert is_refused(cupy, 1025 * MIB)
+    assert blockyard.stat("num_ooms", 1) == 1
     for bad in ({"fraction": 2}, {"size": -1}, {"size": 1, "fraction": 0.5}):
         with pytest.raises(ValueError, match="limit"):
             pool.set_limit(**bad)

@@ -99,6 +99,8 @@ def test_memory_fraction_is_a_limit():
     assert blockyard.stat("limit_bytes", 0) == limit
     with pytest.raises(jax.errors.JaxRuntimeError, match=r"(?s)RESOURCE_EXHAUSTED.*MEM_FRACTION"):
         put(jax, limit / MIB + 1)
+    with pytest.raises(blockyard.OutOfMemoryError, match="raise XLA_PYTHON_CLIENT_MEM_FRACTION"):
+        blockyard.Buffer(limit + 1, device=0)
 
 
 @isolated(XLA_PYTHON_CLIENT_PREALLOCATE="false", **SIMULATED)
