@@ -231,8 +231,9 @@ c10::DataPtr Own(void* ptr, c10::DeviceIndex device) {
 }
 
 void FreeMemoryWhenShort() {
-  const auto run = [](void* /*context*/, int /*device*/, size_t /*bytes*/,
+  const auto run = [](void* /*context*/, int device, size_t /*bytes*/,
                       int /*attempt*/) {
+    The<Settings>().NameLimit(device);
     return RunFreeMemoryCallbacks() ? 1 : 0;
   };
   Check(blockyard_add_oom_callback(nullptr, run, nullptr));

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "api/torch/pool_table.h"
+#include "api/torch/support.h"
 
 namespace blockyard::shim {
 namespace {
@@ -20,9 +21,19 @@ time_t MicrosecondsNow() { return c10::getTime() / 1000; }
 
 template <typename Entry>
 void Append(std::deque<Entry>& entries, Entry entry, size_t max_entries) {
-  entry.time_.t_ = MicrosecondsNow();
   entries.push_back(std::move(entry));
   while (entries.size() > std::max<size_t>(max_entries, 1)) entries.pop_front();
+}
+
+std::vector<History::Home> HomesOf(const BlockInfo& block) {
+  std::vector<History::Home> homes;
+  Check(blockyard_internal_torch_visit_parts(
+      block.ptr,
+      [](void* all, void* ptr, size_t bytes) {
+        static_cast<std::vector<History::Home>*>(all)->push_back({ptr, bytes});
+      },
+      &homes));
+  return homes;
 }
 
 }  // namespace
@@ -104,7 +115,7 @@ void History::NoteAllocated(const BlockInfo& block, const Stack& stack) {
     const std::lock_guard lock(mutex_);
     if (options_.enabled) block_stacks_[block.ptr] = stack;
   }
-  Note(BlockEntry(TraceEntry::ALLOC, block, stack));
+  Note(BlockEntry(TraceEntry::ALLOC, block, stack), HomesOf(block));
 }
 
 void History::NoteFreed(const BlockInfo& block) {
@@ -116,10 +127,10 @@ void History::NoteFreed(const BlockInfo& block) {
   }
   // blockyard does not say when recorded streams have finished with a block.
   Note(BlockEntry(TraceEntry::FREE_REQUESTED, block, stack));
-  Note(BlockEntry(TraceEntry::FREE_COMPLETED, block, stack));
+  Note(BlockEntry(TraceEntry::FREE_COMPLETED, block, stack), HomesOf(block));
 }
 
-void History::Note(TraceEntry entry) {
+void History::Note(TraceEntry entry, std::vector<Home> homes) {
   TellTrackers(entry);
   const std::lock_guard lock(mutex_);
   if (!options_.enabled ||
@@ -128,7 +139,9 @@ void History::Note(TraceEntry entry) {
   }
   if (options_.when < caching::RecordContext::ALLOC) entry.context_ = nullptr;
   auto& trace = traces_[entry.device_];
-  Append(trace, std::move(entry), options_.max_entries);
+  entry.time_.t_ = MicrosecondsNow();
+  Append(trace, Entry{std::move(entry), std::move(homes)},
+         options_.max_entries);
 }
 
 void History::Annotate(
@@ -139,6 +152,7 @@ void History::Annotate(
     annotation.recordUserMetadata(name, value);
   }
   const std::lock_guard lock(mutex_);
+  annotation.time_.t_ = MicrosecondsNow();
   Append(annotations_, std::move(annotation), options_.max_entries);
 }
 
@@ -150,7 +164,7 @@ Stack History::StackOfSegment(const void* base) {
   return Find(segment_stacks_, base);
 }
 
-std::vector<TraceEntry> History::Trace(c10::DeviceIndex device) {
+std::vector<History::Entry> History::Trace(c10::DeviceIndex device) {
   const std::lock_guard lock(mutex_);
   return {traces_[device].begin(), traces_[device].end()};
 }

@@ -28,6 +28,16 @@ class History {
     std::vector<TraceEntry::Action> skipped;
   };
 
+  struct Home {
+    void* ptr = nullptr;
+    size_t bytes = 0;
+  };
+  struct Entry {
+    TraceEntry shown;
+    // For the allocation or free of a moved block: where its memory comes from.
+    std::vector<Home> homes;
+  };
+
   // What this thread adds to each of its entries.
   struct Labels {
     std::vector<std::string> compile_contexts;
@@ -50,12 +60,12 @@ class History {
   // Call before the block is freed.
   void NoteFreed(const BlockInfo& block);
   // For any other entry. Times are in microseconds since 1970.
-  void Note(TraceEntry entry);
+  void Note(TraceEntry entry, std::vector<Home> homes = {});
   void Annotate(const std::vector<std::pair<std::string, std::string>>& fields);
 
   Stack StackOfBlock(const void* ptr);
   Stack StackOfSegment(const void* base);
-  std::vector<TraceEntry> Trace(c10::DeviceIndex device);
+  std::vector<Entry> Trace(c10::DeviceIndex device);
   std::vector<Annotation> Annotations();
 
  private:
@@ -75,7 +85,7 @@ class History {
   Options options_;
   // Replaced, never changed, so that trackers can run outside the lock.
   std::shared_ptr<const Trackers> trackers_ = std::make_shared<Trackers>();
-  std::map<c10::DeviceIndex, std::deque<TraceEntry>> traces_;
+  std::map<c10::DeviceIndex, std::deque<Entry>> traces_;
   std::deque<Annotation> annotations_;
   Stacks block_stacks_;
   Stacks segment_stacks_;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <iterator>
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -113,44 +114,63 @@ class AddressSet {
   std::map<size_t, bool> edges_;
 };
 
-TraceEntry AsMapping(TraceEntry::Action action, TraceEntry entry) {
+// The entries that take the memory of a moved block from its homes to its own
+// address, for an allocation, or back, for a free. What leaves comes first, so
+// the total never exceeds what is reserved.
+std::vector<TraceEntry> MoveOf(const History::Entry& entry,
+                               const AddressSet& reserved) {
   constexpr size_t kUnit = 512;  // Blocks are rounded to this.
-  entry.action_ = action;
-  entry.size_ = (entry.size_ + kUnit - 1) / kUnit * kUnit;
-  entry.stream_ = nullptr;
-  return entry;
+  const bool arrives = entry.shown.action_ == TraceEntry::ALLOC;
+  std::vector<TraceEntry> move;
+  const auto add = [&](bool maps, size_t address, size_t bytes) {
+    TraceEntry& added = move.emplace_back(entry.shown);
+    added.action_ = maps ? TraceEntry::SEGMENT_MAP : TraceEntry::SEGMENT_UNMAP;
+    added.addr_ = address;
+    added.size_ = bytes;
+    added.stream_ = nullptr;
+  };
+  for (const auto& [ptr, bytes] : entry.homes) {
+    // Host pages come and go with no entry.
+    if (reserved.Contains(AddressOf(ptr))) add(!arrives, AddressOf(ptr), bytes);
+  }
+  add(arrives, entry.shown.addr_,
+      (entry.shown.size_ + kUnit - 1) / kUnit * kUnit);
+  if (!arrives) std::ranges::reverse(move);
+  return move;
 }
 
 // PyTorch's viewer replays a trace backwards from the segments, and needs a
-// segment around each block at each step. So moved blocks are mapped and
-// unmapped with their lives, and the gaps that they leave open at the end.
-std::vector<TraceEntry> WithMoves(const std::vector<TraceEntry>& trace,
+// segment around each block at each step. So a moved block is mapped for as
+// long as it lives, and its homes are not.
+std::vector<TraceEntry> WithMoves(const std::vector<History::Entry>& trace,
                                   const std::vector<BlockInfo>& parts) {
-  if (trace.empty()) return {};
-  std::vector<TraceEntry> shown;  // Newest first.
   AddressSet reserved;
+  std::set<size_t> pending;  // Moved blocks that are freed, but not yet home.
   for (const BlockInfo& part : parts) {
     reserved.Assign(AddressOf(part.ptr), part.bytes, true);
-    if (!IsMoved(part)) continue;
-    shown.push_back(MakeEntry(TraceEntry::SEGMENT_UNMAP, part.device, part.ptr,
-                              part.bytes));
-    shown.back().time_ = trace.back().time_;
+    if (IsMoved(part) && part.state == BLOCKYARD_BLOCK_PENDING)
+      pending.insert(AddressOf(part.owner_ptr));
   }
+  std::vector<TraceEntry> shown;  // Newest first.
+  const auto show_move = [&](const History::Entry& entry) {
+    if (reserved.Contains(entry.shown.addr_)) return;
+    const std::vector<TraceEntry> move = MoveOf(entry, reserved);
+    shown.insert(shown.end(), move.rbegin(), move.rend());
+  };
   for (auto entry = trace.rbegin(); entry != trace.rend(); ++entry) {
-    const TraceEntry::Action action = entry->action_;
-    const bool is_moved = !reserved.Contains(entry->addr_);
-    if (action == TraceEntry::FREE_COMPLETED && is_moved) {
-      shown.push_back(AsMapping(TraceEntry::SEGMENT_UNMAP, *entry));
-    }
-    shown.push_back(*entry);
-    if (action == TraceEntry::ALLOC && is_moved) {
-      shown.push_back(AsMapping(TraceEntry::SEGMENT_MAP, *entry));
+    const TraceEntry::Action action = entry->shown.action_;
+    const size_t address = entry->shown.addr_;
+    if (action == TraceEntry::FREE_COMPLETED && pending.erase(address) == 0)
+      show_move(*entry);
+    shown.push_back(entry->shown);
+    if (action == TraceEntry::ALLOC) {
+      show_move(*entry);
     } else if (action == TraceEntry::SEGMENT_ALLOC ||
                action == TraceEntry::SEGMENT_MAP) {
-      reserved.Assign(entry->addr_, entry->size_, false);
+      reserved.Assign(address, entry->shown.size_, false);
     } else if (action == TraceEntry::SEGMENT_FREE ||
                action == TraceEntry::SEGMENT_UNMAP) {
-      reserved.Assign(entry->addr_, entry->size_, true);
+      reserved.Assign(address, entry->shown.size_, true);
     }
   }
   std::ranges::reverse(shown);

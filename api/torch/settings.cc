@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <iomanip>
@@ -18,6 +19,7 @@
 
 #include "api/torch/core.h"
 #include "api/torch/host_allocator.h"
+#include "api/torch/support.h"
 
 namespace blockyard::shim {
 namespace {
@@ -119,6 +121,11 @@ uint64_t LimitOf(int device) {
                                         : UINT64_MAX;
 }
 
+// A fraction loses digits on its way through an option's text.
+bool IsNear(uint64_t limit, double bytes) {
+  return std::abs(static_cast<double>(limit) - bytes) <= bytes * 1e-6;
+}
+
 void Cap(int device, double fraction) {
   const auto limit = static_cast<size_t>(fraction * TotalBytes(device));
   Check(blockyard_set_limit(nullptr, device, fraction == 1 ? SIZE_MAX : limit));
@@ -186,6 +193,22 @@ double Settings::MemoryFraction(int device) {
   }
   if (Option("limit") == common_limit_) return common_fraction_;
   return std::min(1.0, static_cast<double>(limit) / total);
+}
+
+void Settings::NameLimit(int device) {
+  if (device == BLOCKYARD_HOST) return;
+  const uint64_t limit = LimitOf(device);
+  const std::lock_guard lock(mutex_);
+  const auto set = fractions_.find(device);
+  const char* name = nullptr;
+  if (set != fractions_.end() && set->second.limit == limit) {
+    name = "torch.cuda.set_per_process_memory_fraction";
+  } else if (Option("limit") == common_limit_ &&
+             IsNear(limit, common_fraction_ * TotalBytes(device))) {
+    name = "per_process_memory_fraction in PyTorch's allocator settings";
+  }
+  if (name != nullptr)
+    Check(blockyard_internal_torch_name_limit(device, limit, name));
 }
 
 void Settings::Apply(const std::string& text) {

@@ -44,6 +44,8 @@ class Settings {
   // These two do start `device`.
   void SetMemoryFraction(double fraction, int device);
   double MemoryFraction(int device);
+  // If a fraction has made the device's limit, has a failed request say so.
+  void NameLimit(int device);
 
  private:
   struct Fraction {

@@ -17,6 +17,7 @@
 #include <memory>
 #include <optional>
 #include <random>
+#include <set>
 #include <string>
 #include <thread>
 #include <utility>
@@ -28,7 +29,6 @@
 #include "api/torch/releases.h"
 #include "gtest/gtest.h"
 
-extern "C" int SimulateLaunch(cudaGraph_t graph, void* stream);
 extern "C" int SimulateWait(void* waiter, void* leader);
 extern "C" int SimulateSlowWork(void* stream);
 extern "C" int TakeSimulatedViolations();
@@ -148,7 +148,10 @@ class Graph {
     EXPECT_EQ(cudaGraphDestroy(graph_), cudaSuccess);
   }
 
-  void Replay() const { EXPECT_EQ(SimulateLaunch(graph_, nullptr), 0); }
+  void Replay() const {
+    EXPECT_EQ(
+        cudaGraphLaunch(reinterpret_cast<cudaGraphExec_t>(graph_), nullptr), 0);
+  }
 
  private:
   const PoolName pool_;
@@ -768,6 +771,88 @@ TEST_F(ShimTest, SnapshotShowsAMovedBlockAtItsPointerAndAddsUp) {
   EXPECT_EQ(total, Reserved());
   EXPECT_LT(total, 600 * kMiB);
   EXPECT_EQ(sizes[reinterpret_cast<size_t>(moved.get())], 192 * kMiB);
+}
+
+// Undoes a history from its end, as PyTorch's viewer does, and gives the most
+// that was reserved. Every block must lie in a segment at every step.
+int64_t PeakOfHistory(const caching::SnapshotInfo& snapshot) {
+  std::set<size_t> mapped;  // In MiB, as are the tests' sizes.
+  std::set<size_t> blocks;
+  const auto set_mapped = [&](size_t address, size_t bytes, bool maps) {
+    for (size_t at = address / kMiB; at < (address + bytes) / kMiB; ++at)
+      EXPECT_TRUE(maps ? mapped.insert(at).second : mapped.erase(at) == 1);
+  };
+  for (const caching::SegmentInfo& segment : snapshot.segments) {
+    set_mapped(segment.address, segment.total_size, true);
+    size_t address = segment.address;
+    for (const caching::BlockInfo& block : segment.blocks) {
+      if (block.active) blocks.insert(address);
+      address += block.size;
+    }
+  }
+  size_t peak = mapped.size();
+  const std::vector<TraceEntry>& trace = snapshot.device_traces[0];
+  for (auto entry = trace.rbegin(); entry != trace.rend(); ++entry) {
+    const TraceEntry::Action action = entry->action_;
+    if (action == TraceEntry::FREE_COMPLETED) blocks.insert(entry->addr_);
+    if (action == TraceEntry::ALLOC) blocks.erase(entry->addr_);
+    if (action == TraceEntry::SEGMENT_MAP ||
+        action == TraceEntry::SEGMENT_UNMAP)
+      set_mapped(entry->addr_, entry->size_,
+                 action == TraceEntry::SEGMENT_UNMAP);
+    for (const size_t address : blocks)
+      EXPECT_TRUE(mapped.contains(address / kMiB));
+    peak = std::max(peak, mapped.size());
+  }
+  return static_cast<int64_t>(peak * kMiB);
+}
+
+TEST_F(ShimTest, HistoryCountsMovedPagesOnce) {
+  const auto record = [](bool enabled) {
+    Device().recordHistory(enabled, nullptr, 1000,
+                           caching::RecordContext::NEVER, /*clear=*/true, {});
+  };
+  const auto peak = [] {
+    return caching::getDeviceStats(0).reserved_bytes[0].peak;
+  };
+  caching::resetPeakStats(0);
+  record(true);
+  const auto stop = c10::make_scope_exit([&] { record(false); });
+  const std::vector<DataPtr> kept = Scatter();
+  Allocate(192 * kMiB);
+  EXPECT_EQ(PeakOfHistory(caching::snapshot()), peak());
+
+  DataPtr moved = Allocate(160 * kMiB);
+  EXPECT_EQ(PeakOfHistory(caching::snapshot()), peak());
+  record(true);  // Now the history begins after the move.
+  caching::recordStream(moved, c10::cuda::getStreamFromPool());
+  moved.clear();
+  ASSERT_EQ(Stat(0, "pending_bytes.all.current"), 160 * kMiB);
+  EXPECT_EQ(PeakOfHistory(caching::snapshot()), peak());
+  caching::emptyCache();
+  EXPECT_EQ(PeakOfHistory(caching::snapshot()), peak());
+  EXPECT_EQ(peak(), 512 * kMiB);
+}
+
+TEST_F(ShimTest, RunningOutNamesTheSettingThatMadeTheLimit) {
+  const auto blames = [](const char* setting) {
+    try {
+      Allocate(2048 * kMiB);
+    } catch (const c10::OutOfMemoryError& error) {
+      return error.msg().find(std::string("raise ") + setting) !=
+             std::string::npos;
+    }
+    return false;
+  };
+  caching::setMemoryFraction(0.01, 0);
+  EXPECT_TRUE(blames("torch.cuda.set_per_process_memory_fraction"));
+#if BLOCKYARD_TORCH_SINCE(2, 10)
+  caching::setAllocatorSettings("per_process_memory_fraction:0.02");
+  EXPECT_TRUE(blames("per_process_memory_fraction in"));
+#endif
+  ASSERT_EQ(blockyard_configure(nullptr, "limit:1GiB"), BLOCKYARD_OK);
+  EXPECT_TRUE(blames("the `limit` option"));
+  ASSERT_EQ(blockyard_configure(nullptr, "limit:none"), BLOCKYARD_OK);
 }
 
 // Does what blockyard.torch.region, pause and resume do.

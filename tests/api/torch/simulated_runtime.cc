@@ -1,7 +1,9 @@
-// The functions of the CUDA runtime that PyTorch's allocator code needs, on the
-// simulated driver of the process-wide allocator. Enums and errors are ints.
+// The functions of the CUDA runtime that PyTorch's allocator code and the graph
+// example need, on the simulated driver of the process-wide allocator. Enums
+// and errors are ints.
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdio>
 #include <string>
 
@@ -103,6 +105,12 @@ int cudaStreamCreateWithPriority(void** stream, unsigned /*flags*/,
   return ToError(Simulation().CreateStream(Device(), {}),
                  [&](StreamRef created) { *stream = created.handle; });
 }
+int cudaStreamCreateWithFlags(void** stream, unsigned flags) {
+  return cudaStreamCreateWithPriority(stream, flags, 0);
+}
+int cudaStreamDestroy(void* stream) {
+  return ToError(Simulation().DestroyStream(Locate(stream)));
+}
 int cudaStreamSynchronize(void* stream) {
   return ToError(Simulation().SynchronizeStream(Locate(stream)));
 }
@@ -129,8 +137,14 @@ int cudaStreamEndCapture(void* stream, GraphHandle* graph) {
 int cudaGraphDestroy(GraphHandle graph) {
   return ToError(Simulation().kernels().DestroyGraph(graph));
 }
-
-int SimulateLaunch(GraphHandle graph, void* stream) {
+// A graph is its own executable, so it must be destroyed after that.
+int cudaGraphInstantiateWithFlags(GraphHandle* executable, GraphHandle graph,
+                                  uint64_t /*flags*/) {
+  *executable = graph;
+  return 0;
+}
+int cudaGraphExecDestroy(GraphHandle /*executable*/) { return 0; }
+int cudaGraphLaunch(GraphHandle graph, void* stream) {
   return ToError(Simulation().kernels().Launch(graph, Locate(stream)));
 }
 

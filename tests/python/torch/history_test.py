@@ -36,7 +36,7 @@ def test_a_snapshot_adds_up_and_shows_each_block_where_its_tensor_points():
 
 
 def replay_backwards(snapshot):
-    """Makes the demands that PyTorch's viewer makes of a history, in units of 512 bytes."""
+    """Makes the demands that PyTorch's viewer makes of a history, and gives its peak."""
 
     def units(address, size):
         return set(range(address // 512, (address + size + 511) // 512))
@@ -44,6 +44,7 @@ def replay_backwards(snapshot):
     mapped = set()
     for segment in snapshot["segments"]:
         mapped |= units(segment["address"], segment["total_size"])
+    peak = len(mapped)
     for event in reversed(snapshot["device_traces"][0]):
         touched = units(event.get("addr", 0), event["size"])
         if event["action"] in ("segment_unmap", "segment_free"):
@@ -53,6 +54,8 @@ def replay_backwards(snapshot):
             assert is_mapped, event
             if event["action"] in ("segment_map", "segment_alloc"):
                 mapped -= touched
+        peak = max(peak, len(mapped))
+    return peak * 512
 
 
 def test_history_has_stacks_and_opens_in_the_viewer(tmp_path):
@@ -79,7 +82,7 @@ def test_history_has_stacks_and_opens_in_the_viewer(tmp_path):
     for stack in (shown["frames"], allocation["frames"]):
         assert "moved_block" in [frame["name"] for frame in stack]
     assert "a step" in [note["name"] for note in snapshot["external_annotations"]]
-    replay_backwards(snapshot)
+    assert replay_backwards(snapshot) == torch.cuda.max_memory_reserved()
     assert "total_reserved" in _memory_viz.segsum(snapshot)
     assert "entries" in _memory_viz.trace(snapshot)
     assert "<html>" in _memory_viz.trace_plot(snapshot)
