@@ -140,11 +140,7 @@ absl::StatusOr<Address> Allocator::AllocatePinned(size_t bytes, void* stream,
     pool = kDefaultPool;
   }
   if (pool == kDefaultPool && options.alignment <= kAlignment) {
-    Heap* heap = heaps_->Existing(kHostDevice);
-    if (heap != nullptr && IsPlain() && bytes - 1 < kMaxRequestBytes) {
-      if (const Address address = heap->TryAllocate(bytes, stream, pool))
-        return address;
-    }
+    if (const Address address = TryAllocatePinned(bytes)) return address;
     if (const Address address =
             TryAllocateObserved(kHostDevice, bytes, stream, pool))
       return address;

@@ -65,9 +65,10 @@ class Allocator {
   absl::StatusOr<Address> Allocate(size_t bytes, StreamRef stream,
                                    PoolId pool = kDefaultPool,
                                    RequestOptions options = {});
-  // Shortcuts for Allocate and Free, which are needed if these give 0 or false.
-  // Include hit_path.h to use them.
+  // Shortcuts for Allocate, AllocatePinned and Free, which are needed if these
+  // give 0 or false. Include hit_path.h to use them.
   inline Address TryAllocate(size_t bytes, StreamRef stream, PoolId pool);
+  inline Address TryAllocatePinned(size_t bytes);
   inline bool TryFree(Address address);
   // If `stream` is capturing, a private `pool` serves that graph.
   absl::StatusOr<Address> AllocatePinned(size_t bytes, void* stream = nullptr,

@@ -29,6 +29,12 @@ inline Address Allocator::TryAllocate(size_t bytes, StreamRef stream,
   return heap == nullptr ? 0 : heap->TryAllocate(bytes, stream.handle, pool);
 }
 
+inline Address Allocator::TryAllocatePinned(size_t bytes) {
+  if (!IsPlain() || bytes - 1 >= kMaxRequestBytes) return 0;
+  Heap* heap = heaps_->Existing(kHostDevice);
+  return heap == nullptr ? 0 : heap->TryAllocate(bytes, nullptr, kDefaultPool);
+}
+
 inline bool Allocator::TryFree(Address address) {
   Block* block =
       IsPlain() ? heaps_->services().addresses.Find(address) : nullptr;

@@ -63,7 +63,7 @@ template <typename Item, typename Size, typename Describe>
 std::string ListLargest(std::vector<Item> items, Size size, Describe describe) {
   std::erase_if(items,
                 [&](const Item& item) { return std::invoke(size, item) == 0; });
-  std::ranges::stable_sort(items, std::greater(), size);
+  std::ranges::sort(items, std::greater(), size);
   std::vector<std::string> listed;
   for (size_t i = 0; i < std::min(items.size(), kMostListed); ++i)
     listed.push_back(describe(items[i]));

@@ -35,6 +35,14 @@ static_assert(BLOCKYARD_POOL_LEGACY == kLegacyPool);
 // See blockyard_internal_set_trial.
 thread_local bool requests_are_trials = false;
 
+[[gnu::noinline]] int RefuseAlignment(size_t alignment) {
+  return Fail(
+      BLOCKYARD_ERROR_INVALID_ARGUMENT,
+      SafeFormat(
+          "alignment is %d, but it must be a power of two, and at most %d",
+          alignment, kMaxAlignment));
+}
+
 // Runs `allocate`, and leaves its result, or null on any failure, in `*ptr`.
 template <typename Body>
 int AllocateInto(Instance* allocator, void** ptr, size_t alignment,
@@ -48,21 +56,18 @@ int AllocateInto(Instance* allocator, void** ptr, size_t alignment,
       .alignment = alignment,
       .is_trial = std::exchange(requests_are_trials, false)};
   const absl::Cleanup restore = [&] { requests_are_trials = options.is_trial; };
-  return WithInstance(allocator, [&](Instance& instance) -> absl::Status {
-    if (!std::has_single_bit(alignment) || alignment > kMaxAlignment) {
-      return absl::InvalidArgumentError(SafeFormat(
-          "alignment is %d, but it must be a power of two, and at most %d",
-          alignment, kMaxAlignment));
-    }
-    BLOCKYARD_ASSIGN_OR_RETURN(const Address address,
-                               allocate(instance, options));
-    *ptr = ToPointer(address);
-    return absl::OkStatus();
+  return WithInstance(allocator, [&](Instance& instance) {
+    if (!std::has_single_bit(alignment) || alignment > kMaxAlignment)
+      return RefuseAlignment(alignment);
+    const absl::StatusOr<Address> address = allocate(instance, options);
+    if (address.ok()) *ptr = ToPointer(*address);
+    return ToCode(address.status());
   });
 }
 
-int AllocatePinned(Instance* allocator, void** ptr, size_t bytes,
-                   size_t alignment, void* stream, PoolId pool) {
+[[gnu::noinline]] int AllocatePinnedSlowly(Instance* allocator, void** ptr,
+                                           size_t bytes, size_t alignment,
+                                           void* stream, PoolId pool) {
   return AllocateInto(
       allocator, ptr, alignment, [&](Instance& from, RequestOptions options) {
         return from.allocator.AllocatePinned(bytes, stream, pool, options);
@@ -160,27 +165,39 @@ int blockyard_aligned_malloc(blockyard_allocator* allocator, void** ptr,
                              size_t bytes, size_t alignment, int device,
                              void* stream, blockyard_pool pool) {
   if (alignment == 0) alignment = kAlignment;
+  if (kAlignment % alignment == 0) {
+    return device == BLOCKYARD_HOST
+               ? blockyard_pool_host_malloc(allocator, ptr, bytes, stream, pool)
+               : blockyard_allocator_malloc(allocator, ptr, bytes, device,
+                                            stream, pool);
+  }
   if (device == BLOCKYARD_HOST)
-    return AllocatePinned(allocator, ptr, bytes, alignment, stream, pool);
-  if (kAlignment % alignment == 0)
-    return blockyard_allocator_malloc(allocator, ptr, bytes, device, stream,
-                                      pool);
+    return AllocatePinnedSlowly(allocator, ptr, bytes, alignment, stream, pool);
   return Guard([&] {
     return AllocateSlowly(allocator, ptr, bytes, {device, stream}, pool,
                           alignment);
   });
 }
 
-int blockyard_host_malloc(blockyard_allocator* allocator, void** ptr,
-                          size_t bytes) {
-  return AllocatePinned(allocator, ptr, bytes, kAlignment, nullptr,
-                        kDefaultPool);
+[[gnu::flatten]] int blockyard_host_malloc(blockyard_allocator* allocator,
+                                           void** ptr, size_t bytes) {
+  return Guard([&]() -> int {
+    Instance* instance = ExistingInstance(allocator);
+    if (instance != nullptr && ptr != nullptr) {
+      *ptr = nullptr;
+      *ptr = ToPointer(instance->allocator.TryAllocatePinned(bytes));
+      if (*ptr != nullptr) return BLOCKYARD_OK;
+    }
+    return AllocatePinnedSlowly(allocator, ptr, bytes, kAlignment, nullptr,
+                                kDefaultPool);
+  });
 }
 
 int blockyard_pool_host_malloc(blockyard_allocator* allocator, void** ptr,
                                size_t bytes, void* stream,
                                blockyard_pool pool) {
-  return AllocatePinned(allocator, ptr, bytes, kAlignment, stream, pool);
+  if (pool == kDefaultPool) return blockyard_host_malloc(allocator, ptr, bytes);
+  return AllocatePinnedSlowly(allocator, ptr, bytes, kAlignment, stream, pool);
 }
 
 [[gnu::flatten]] int blockyard_allocator_free(blockyard_allocator* allocator,

@@ -31,7 +31,8 @@ static void step(void* output, const void* input, cudaStream_t stream,
 int main(void) {
   cudaStream_t stream;
   blockyard_pool pool;
-  void *input, *output;
+  void* input;
+  void* output;
   check_cuda(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   check(blockyard_stream_declare(NULL, stream, /*device=*/0, /*flags=*/0));
   check(blockyard_pool_create(NULL, &pool, /*device=*/0, /*options=*/NULL));

@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "blockyard_cccl.hpp"
+#include "api/cccl/blockyard_cccl.hpp"
 
 namespace blockyard {
 
