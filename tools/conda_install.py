@@ -9,7 +9,7 @@ import asyncio
 import sys
 from pathlib import Path
 
-import rattler
+import rattler  # type: ignore[import-not-found]
 
 
 async def install(downloads: Path, prefix: Path, packages: list[str]) -> None:

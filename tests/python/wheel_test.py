@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import zipfile
 from pathlib import Path
 
@@ -126,6 +127,19 @@ def test_pip_runs_no_package_manager_when_a_tool_is_missing(source, tmp_path):
     assert not (tmp_path / "changed").exists()
 
 
+def test_source_archive_is_whole_in_a_checkout_that_bazel_has_built(source, tmp_path):
+    checkout = shutil.copytree(source, tmp_path / "checkout")
+    (tmp_path / "execroot").mkdir()
+    (tmp_path / "execroot/python").symlink_to(checkout / "python")
+    (checkout / "bazel-checkout").symlink_to(tmp_path / "execroot")
+    code = "import blockyard_backend as b; print(b.build_sdist('dist'))"
+    name = output_of(python("-c", code, cwd=checkout, PYTHONPATH="python/backend"))
+    with tarfile.open(checkout / "dist" / name) as archive:
+        folders = {Path(member).parts[1] for member in archive.getnames()}
+    assert {"api", "python"} <= folders
+    assert "bazel-checkout" not in folders
+
+
 def test_command_is_installed(venv):
     report = output_of(run(venv / "blockyard", "doctor", **OUTSIDE))
     assert "off until `blockyard run`" in report
@@ -141,6 +155,7 @@ def test_variable_alone_applies_a_plug_in(venv):
     (libraries,) = (path for path in sys.path if Path(path, "cupy").is_dir())
     code = f"""
 import sys
+import tarfile
 sys.path.append({libraries!r})
 import cupy
 print(type(cupy.cuda.get_allocator().__self__).__name__)
