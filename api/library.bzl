@@ -1,6 +1,7 @@
 """Links the libraries that blockyard ships, so that installing only copies them."""
 
 load("@bazel_tools//tools/cpp:toolchain_utils.bzl", "find_cpp_toolchain", "use_cpp_toolchain")
+load("@rules_cc//cc:defs.bzl", "CcInfo", "cc_binary", "cc_common")
 
 def _link_name(ctx):
     link = ctx.actions.declare_file(ctx.label.name)
@@ -24,7 +25,7 @@ def shared_library(name, deps, linkopts):
 
     # The number changes only if a release breaks the ABI.
     soname = name + ".0"
-    native.cc_binary(
+    cc_binary(
         name = soname,
         additional_linker_inputs = ["exports.lds"],
         linkopts = ["-Wl,-soname," + soname, "-Wl,--version-script=$(location exports.lds)"] + linkopts,

@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.16)
 project(example CXX)
 
-find_package(blockyard 0.1 REQUIRED)
+find_package(blockyard 0.2 REQUIRED)
 
 add_executable(example main.cc)
 target_compile_features(example PRIVATE cxx_std_17)

@@ -117,7 +117,9 @@ class PrefixTest(unittest.TestCase):
     def test_the_libraries_need_only_the_languages_runtimes(self):
         runtime = r"ld-linux.*|lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s)\.so.*"
         for name in LIBRARIES:
-            needed = re.findall(r"Shared library: \[(.*)\]", run("readelf", "--dynamic", LIB / name))
+            needed = re.findall(
+                r"Shared library: \[(.*)\]", run("readelf", "--dynamic", LIB / name)
+            )
             others = [library for library in needed if not re.fullmatch(runtime, library)]
             self.assertEqual(others, [] if name == "libblockyard.so" else ["libblockyard.so.0"])
 
