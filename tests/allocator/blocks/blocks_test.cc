@@ -366,9 +366,11 @@ TEST_F(LaneSetTest, TakeFitOverlooksNoBlock) {
 
 TEST_F(LaneSetTest, ABlockKeptWholeServesOnlyARequestCloseToItsSize) {
   lane_.Put(Carve({100})[0], 1);
-  EXPECT_EQ(LaneSet::TakeFit(lane_, {2 * kMiB, /*whole_from=*/64 * kMiB}),
-            nullptr);
-  const Block* block = LaneSet::TakeFit(lane_, {99 * kMiB, 64 * kMiB});
+  EXPECT_EQ(
+      LaneSet::TakeFit(lane_, {.bytes = 2 * kMiB, .whole_from = 64 * kMiB}),
+      nullptr);
+  const Block* block =
+      LaneSet::TakeFit(lane_, {.bytes = 99 * kMiB, .whole_from = 64 * kMiB});
   ASSERT_NE(block, nullptr);
   EXPECT_EQ(block->range(), MiBs(0, 100));
 }
