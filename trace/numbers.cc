@@ -25,9 +25,10 @@ namespace {
 
 std::optional<uint64_t> ParseDigits(absl::string_view text, int base) {
   uint64_t value = 0;
-  const char* const end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value, base);
-  if (error != std::errc() || stop != end) return std::nullopt;
+  const auto [stop, error] =
+      std::from_chars(text.data(), text.data() + text.size(), value, base);
+  if (error != std::errc() || stop != text.data() + text.size())
+    return std::nullopt;
   return value;
 }
 
