@@ -91,7 +91,8 @@ Heap::Heap(Driver& driver, int device, const DeviceInfo& info,
 Heap::~Heap() {
   MemoryContext& memory = parts_.memory;
   try {
-    if (memory.counters.reserved_bytes.current() > 0) {
+    if (memory.counters.reserved_bytes.current() > 0 ||
+        memory.counters.spilled_bytes.current() > 0) {
       for (const int device : parts_.horizons.DevicesInUse())
         driver_.SynchronizeDevice(device).IgnoreError();
     }

@@ -111,9 +111,13 @@ bool DeviceFence::IsDue() const {
   if (silent >= (memory_.info.has_device_events ? kSilentStreamsPerFence
                                                 : kSilentStreamsPerWait))
     return true;
-  const Gauge& live = memory_.counters.allocated_bytes;
-  const size_t unused =
-      memory_.counters.reserved_bytes.current() - live.current();
+  const Counters& counters = memory_.counters;
+  const Gauge& live = counters.allocated_bytes;
+  // Spilled and paused blocks are live, but lie in no reserved memory.
+  const size_t unused = Excess(counters.reserved_bytes.current() +
+                                   counters.spilled_bytes.current() +
+                                   counters.paused_bytes.current(),
+                               live.current());
   if (!only_way)
     return unused > (kStrandedPeaks * live.peak()) + kLeastStrandedBytes;
   // A request in a capture cannot wait for the device once the room is gone.

@@ -39,7 +39,10 @@ void WaitForDevicesInUse(Call& call) {
   for (int device = 0; device < count; ++device) {
     uint64_t reserved = 0;
     call.Then(blockyard_stat, device, "reserved_bytes.all.current", &reserved);
-    if (reserved > 0) call.Then(blockyard_device_synchronize, nullptr, device);
+    uint64_t spilled = 0;
+    call.Then(blockyard_stat, device, "spilled_bytes.all.current", &spilled);
+    if (reserved + spilled > 0)
+      call.Then(blockyard_device_synchronize, nullptr, device);
   }
 }
 

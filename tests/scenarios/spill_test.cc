@@ -80,6 +80,17 @@ TEST_P(Spilling, SmallBlocksShareAHostPage) {
   EXPECT_EQ(Spilled(), 2 * kMiB);
 }
 
+TEST_P(Spilling, AnAllocatorWithOnlyHostPagesWaitsForWorkBeforeItEnds) {
+  Start("limit:0,spill:64MiB");
+  const Range block = Allocate(4 * kKiB, {});
+  ASSERT_EQ(Reserved(), 0);
+  Stamp(block, {}, 1);
+  KeepBusy({});
+  Verify(block, {}, 1);
+  Free(block);
+  Stop();
+}
+
 TEST_P(Spilling, WhatCanBeFreedOnTheDeviceComesFirst) {
   const StreamRef other = NewStream();
   const Range busy = Allocate(250 * kMiB, other);

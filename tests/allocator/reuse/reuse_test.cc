@@ -289,6 +289,22 @@ TEST(DeviceFenceTest, IsNotDueWhileNoStreamIsSilent) {
   EXPECT_EQ(rig.parts.device_fence.SetIfDue(), nullptr);
 }
 
+TEST(DeviceFenceTest, TakesNoSpilledOrPausedBlockForStrandedMemory) {
+  for (Gauge Counters::* elsewhere :
+       {&Counters::spilled_bytes, &Counters::paused_bytes}) {
+    Rig rig;
+    Timeline& silent = rig.TimelineOf(rig.NewForeignStream());
+    rig.parts.fences.Want(silent, rig.parts.fences.NextTick());
+    ASSERT_TRUE(HasSilentStream(rig));
+    Counters& counters = rig.parts.memory.counters;
+    counters.allocated_bytes.Add(kLarge, kGiB);
+    (counters.*elsewhere).Add(kLarge, kGiB);
+    EXPECT_EQ(rig.parts.device_fence.SetIfDue(), nullptr);
+    counters.allocated_bytes.Remove(kLarge, kGiB);
+    (counters.*elsewhere).Remove(kLarge, kGiB);
+  }
+}
+
 TEST(DeviceFenceTest, AnswersForSilentStreamsOnceTheirWorkHasEnded) {
   Rig rig;
   ASSERT_OK(rig.Perform(SilenceUntilDue(rig)));
