@@ -163,11 +163,9 @@ class _PinnedMemory:
     """What a PinnedMemoryPointer points into. CuPy holds it until its own copies are done."""
 
     def __init__(self, nbytes: int) -> None:
-        ptr = c_void_p()
         own = _glue.function("Own")
-        _native.call("host_malloc", ptr, as_size("size", nbytes))
-        self._owner = own(ptr, _native.HOST, False)
-        self.ptr = ptr.value or 0
+        self.ptr = _blocks.allocate_pinned(nbytes)
+        self._owner = own(self.ptr, _native.HOST, False)
         self.size = nbytes
 
     def __int__(self) -> int:

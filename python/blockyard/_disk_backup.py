@@ -6,10 +6,9 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from ctypes import c_void_p
 from typing import NamedTuple
 
-from blockyard import _native
+from blockyard import _blocks, _native
 from blockyard._errors import Error
 from blockyard._memory import snapshot
 from blockyard._tags import Pool
@@ -65,12 +64,11 @@ class DiskBackup:
                 yield block, block[1] + offset, min(step, nbytes - offset)
 
     @contextlib.contextmanager
-    def _staging(self) -> Iterator[tuple[c_void_p, memoryview]]:
+    def _staging(self) -> Iterator[tuple[int, memoryview]]:
         nbytes = min(self._disk.chunk_bytes, max(self._blocks.values(), default=1))
-        address = c_void_p()
-        _native.call("host_malloc", address, nbytes)
+        address = _blocks.allocate_pinned(nbytes)
         try:
-            yield address, memoryview((ctypes.c_char * nbytes).from_address(address.value or 0))
+            yield address, memoryview((ctypes.c_char * nbytes).from_address(address))
         finally:
             _native.call("allocator_free", address)
 
