@@ -301,8 +301,6 @@ int blockyard_internal_open(blockyard_internal_file** file, const char* path,
   });
 }
 
-void blockyard_internal_close(blockyard_internal_file* file) { delete file; }
-
 int blockyard_internal_replay(const blockyard_internal_file* file, size_t index,
                               blockyard_internal_progress progress,
                               char** json) {

@@ -20,9 +20,9 @@ typedef struct blockyard_internal_file blockyard_internal_file;
 // Gets the share done, from 0 to 1.
 typedef void (*blockyard_internal_progress)(double share);
 
+// The file stays open for the rest of the process.
 int blockyard_internal_open(blockyard_internal_file** file, const char* path,
                             char** json);
-void blockyard_internal_close(blockyard_internal_file* file);
 
 // These work on the file's `index`th device, with an allocator of their own
 // that has the process-wide options. If those name no driver and there is no

@@ -17,9 +17,9 @@
 #include <utility>
 #include <vector>
 
+#include "api/core/failures.h"
 #include "api/torch/core.h"
 #include "api/torch/host_allocator.h"
-#include "api/torch/support.h"
 
 namespace blockyard::shim {
 namespace {
@@ -208,7 +208,7 @@ void Settings::NameLimit(int device) {
     name = "per_process_memory_fraction in PyTorch's allocator settings";
   }
   if (name != nullptr)
-    Check(blockyard_internal_torch_name_limit(device, limit, name));
+    Check(blockyard_internal_name_limit(device, limit, name));
 }
 
 void Settings::Apply(const std::string& text) {

@@ -75,10 +75,3 @@ int blockyard_internal_torch_visit_parts(
     return absl::OkStatus();
   });
 }
-
-int blockyard_internal_torch_name_limit(int device, size_t bytes,
-                                        const char* name) {
-  return WithInstance(nullptr, [&](Instance& instance) {
-    return instance.allocator.NameLimit(device, bytes, name);
-  });
-}

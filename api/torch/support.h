@@ -19,16 +19,11 @@ void blockyard_internal_torch_free(void* ptr, size_t bytes, int device,
 void blockyard_internal_torch_record_stream(void* ptr, void* stream);
 void blockyard_internal_torch_empty_cache();
 
-// For the shim. These two return an error code.
-//
-// Calls `visit` with each home range of the live block at `ptr`, if that is
-// made of moved pages.
+// For the shim. Calls `visit` with each home range of the live block at `ptr`,
+// if that is made of moved pages. Gives an error code.
 int blockyard_internal_torch_visit_parts(
     const void* ptr, void (*visit)(void* context, void* part, size_t bytes),
     void* context);
-// Says that a limit of `bytes` comes from PyTorch's setting `name`.
-int blockyard_internal_torch_name_limit(int device, size_t bytes,
-                                        const char* name);
 
 }  // extern "C"
 

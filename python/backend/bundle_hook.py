@@ -1,4 +1,4 @@
-"""Adds the libraries, and the sources that are compiled on first use, to the wheel.
+"""Adds the libraries, their licences and the sources that are compiled on first use, to the wheel.
 
 It also adds the prebuilt shims for PyTorch that lie in the folder named by BLOCKYARD_SHIMS.
 """
@@ -29,7 +29,7 @@ class BundleHook(BuildHookInterface):
             copy = Path(self._staging.name, name)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, copy)
-            copy.chmod(0o755 if name in self.config["built"] else 0o644)
+            copy.chmod(0o755 if ".so" in copy.suffixes else 0o644)
         build_data["force_include"][self._staging.name] = "blockyard/_bundled"
         if shims := os.environ.get("BLOCKYARD_SHIMS"):
             build_data["force_include"][shims] = "blockyard/torch/prebuilt"

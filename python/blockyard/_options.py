@@ -1,5 +1,7 @@
 """Reads and changes the options of the process-wide allocator."""
 
+import os
+import re
 from ctypes import c_char_p, c_size_t
 
 from blockyard import _native
@@ -21,6 +23,12 @@ def configure(text: str = "", /, **options: str | float) -> None:
             raise InvalidArgumentError(f"the value of {key} cannot contain a comma: {word!r}")
         pairs.append(f"{key}:{word}")
     _native.call("configure", _native.encode(",".join(pairs)))
+
+
+def prefer_handover_to_all_streams() -> None:
+    """For a library whose programs need not record their streams. BLOCKYARD_CONF wins."""
+    if not re.search(r"(^|,)\s*handover\s*:", os.environ.get("BLOCKYARD_CONF", "")):
+        configure(handover="all_streams")
 
 
 def get_option(key: str) -> str:

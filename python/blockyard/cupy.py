@@ -2,14 +2,12 @@
 
 import functools
 import importlib
-import os
-import re
 import sys
 from ctypes import c_void_p
 from typing import Any
 
 from blockyard import _libraries, _native
-from blockyard._options import configure
+from blockyard._options import prefer_handover_to_all_streams
 
 __all__ = ["install"]
 
@@ -21,8 +19,7 @@ def install() -> None:
     cupy = _libraries.require("cupy")
     cuda = cupy.cuda
     # CuPy has no record_stream, and its own pool never hands a block to another stream.
-    if not re.search(r"(^|,)\s*handover\s*:", os.environ.get("BLOCKYARD_CONF", "")):
-        configure(handover="all_streams")
+    prefer_handover_to_all_streams()
     device_pool, pinned_pool = _pools()
     vars(cupy).update(_default_memory_pool=device_pool, _default_pinned_memory_pool=pinned_pool)
     cuda.set_allocator(device_pool.malloc)

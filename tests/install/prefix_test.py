@@ -96,6 +96,10 @@ class PrefixTest(unittest.TestCase):
             for name in re.findall(r'#include "(.*)"', source.read_text()):
                 self.assertTrue((root / name).exists(), f"{source.name}: {name}")
 
+    def test_the_licences_of_what_is_compiled_in_are_there(self):
+        text = (PREFIX / "share/doc/blockyard/THIRD_PARTY_LICENSES").read_text()
+        self.assertRegex(text, r"(?s)abseil.*Apache License.*Niels Lohmann.*Mark Adler")
+
     def test_the_libraries_are_versioned(self):
         version = run("pkg-config", "--modversion", "blockyard").strip()
         for name in LIBRARIES:

@@ -50,10 +50,22 @@ def test_wheel_suits_every_python(wheel):
     assert re.fullmatch(r"blockyard-[\d.]+-py3-none-linux_\S+\.whl", wheel.name)
 
 
-def test_wheel_is_typed_and_carries_what_is_compiled_on_first_use(wheel):
-    names = zipfile.ZipFile(wheel).namelist()
-    assert {"blockyard/py.typed", "blockyard/_bundled/api/blockyard.h"} <= set(names)
-    assert any(re.fullmatch(r"blockyard/_bundled/api/torch/\w+\.cc", name) for name in names)
+def test_wheel_is_typed(wheel):
+    assert "blockyard/py.typed" in zipfile.ZipFile(wheel).namelist()
+
+
+def test_wheel_carries_all_that_the_pytorch_shim_includes(wheel):
+    bundled = zipfile.Path(wheel, "blockyard/_bundled/")
+    assert (bundled / "api/torch/blockyard_torch.cc").exists()
+    for source in (bundled / "api/torch").iterdir():
+        if source.name != "support.cc":  # It is in the library.
+            for name in re.findall(r'#include "(.*)"', source.read_text()):
+                assert (bundled / name).exists(), f"{source.name}: {name}"
+
+
+def test_wheel_carries_the_licences_of_what_is_compiled_in(wheel):
+    text = zipfile.Path(wheel, "blockyard/_bundled/THIRD_PARTY_LICENSES").read_text()
+    assert re.search(r"(?s)abseil.*Apache License.*Niels Lohmann.*Mark Adler", text)
 
 
 def loaded_libraries(venv, code):

@@ -1,13 +1,11 @@
 """The fallback that needs no compiler: PyTorch's pluggable allocator."""
 
 import ctypes
-import os
-import re
 from typing import Any
 
 from blockyard import _native
 from blockyard._errors import Error
-from blockyard._options import configure
+from blockyard._options import prefer_handover_to_all_streams
 
 LOST = (
     "torch.cuda's memory stats, snapshots and history, the profiler's memory view, "
@@ -19,8 +17,7 @@ LOST = (
 
 
 def install(torch: Any) -> None:
-    if not re.search(r"(^|,)\s*handover\s*:", os.environ.get("BLOCKYARD_CONF", "")):
-        configure(handover="all_streams")
+    prefer_handover_to_all_streams()
     memory = torch.cuda.memory
     allocator = memory.CUDAPluggableAllocator(
         str(_native.library_path()), _symbol("malloc"), _symbol("free")
