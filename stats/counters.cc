@@ -50,6 +50,7 @@ constexpr auto kCounts = std::to_array<Named<uint64_t>>({
 constexpr auto kStates = std::to_array<Named<uint64_t>>({
     {"has_limit", &Counters::has_limit},
     {"limit_bytes", &Counters::limit_bytes},
+    {"free_bytes", &Counters::free_bytes},
     {"largest_free_bytes", &Counters::largest_free_bytes},
     {"spilled_live_bytes", &Counters::spilled_live_bytes},
     {"backup_bytes", &Counters::backup_bytes},

@@ -91,6 +91,7 @@ struct Counters {
   // The state of the moment, which no reset touches.
   uint64_t has_limit = 0;
   uint64_t limit_bytes = 0;
+  uint64_t free_bytes = 0;
   uint64_t largest_free_bytes = 0;
   uint64_t spilled_live_bytes = 0;
   uint64_t backup_bytes = 0;

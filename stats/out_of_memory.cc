@@ -98,8 +98,7 @@ std::string HeldLine(const Shortage& shortage) {
       "blockyard holds %s, with %s live, %s pending and %s cached",
       FormatBytes(reserved), FormatBytes(counters.allocated_bytes.current()),
       FormatBytes(counters.pending_bytes.current()),
-      FormatBytes(Excess(reserved + counters.spilled_live_bytes + paused,
-                         counters.active_bytes.current())));
+      FormatBytes(counters.free_bytes));
   if (paused > 0)
     absl::StrAppend(&text, ", counting ", FormatBytes(paused),
                     " that is paused");

@@ -154,10 +154,18 @@ Counters ReadCounters(const HeapParts& parts) {
     counters.largest_free_bytes =
         std::max(counters.largest_free_bytes, arena.lanes.LargestFreeBytes());
   });
-  if (counters.spilled_bytes.current() == 0) return counters;
-  parts.pools.ForEach([&counters](const Pool& pool) {
-    counters.spilled_live_bytes += SpilledBytesInUse(pool);
-  });
+  size_t active_elsewhere = 0;
+  if (counters.spilled_bytes.current() + counters.paused_bytes.current() > 0) {
+    parts.pools.ForEach([&](const Pool& pool) {
+      const size_t spilled = SpilledBytesInUse(pool);
+      counters.spilled_live_bytes += spilled;
+      active_elsewhere +=
+          pool.is_paused() ? CountBlocks(pool).active_bytes.current() : spilled;
+    });
+  }
+  counters.free_bytes =
+      Excess(counters.reserved_bytes.current() + active_elsewhere,
+             counters.active_bytes.current());
   return counters;
 }
 

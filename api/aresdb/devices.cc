@@ -14,14 +14,6 @@ namespace {
 
 constexpr size_t kBytesPerMiB = size_t{1} << 20;
 
-// Reserved bytes less those that are live or pending.
-void SumIdleBytes(void* sum, const char* name, uint64_t value) {
-  uint64_t& idle = *static_cast<uint64_t*>(sum);
-  const std::string_view stat = name;
-  if (stat == "reserved_bytes.all.current") idle += value;
-  if (stat == "active_bytes.all.current") idle -= value;
-}
-
 }  // namespace
 
 #pragma GCC visibility push(default)
@@ -88,7 +80,7 @@ CGoCallResHandle GetDeviceMemoryInfo(size_t* free_bytes, size_t* total_bytes,
   call.Require(free_bytes != nullptr, "free_bytes is null")
       .Require(total_bytes != nullptr, "total_bytes is null")
       .Use(device)
-      .Then(blockyard_visit_stats, nullptr, device, SumIdleBytes, &idle)
+      .Then(blockyard_stat, device, "free_bytes", &idle)
       .Then(blockyard_memory_info, nullptr, device, free_bytes, total_bytes);
   // Another thread may have emptied the cache between the two readings.
   if (call.ok()) *free_bytes = std::min(*free_bytes + idle, *total_bytes);

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <initializer_list>
 
 #include "api/aresdb/blockyard_aresdb.h"
 #include "api/aresdb/call.h"
@@ -37,12 +38,15 @@ void WaitForDevicesInUse(Call& call) {
   int count = 0;
   call.Then(blockyard_device_count, nullptr, &count);
   for (int device = 0; device < count; ++device) {
-    uint64_t reserved = 0;
-    call.Then(blockyard_stat, device, "reserved_bytes.all.current", &reserved);
-    uint64_t spilled = 0;
-    call.Then(blockyard_stat, device, "spilled_bytes.all.current", &spilled);
-    if (reserved + spilled > 0)
-      call.Then(blockyard_device_synchronize, nullptr, device);
+    uint64_t held = 0;
+    for (const char* name :
+         {"reserved_bytes.all.current", "spilled_bytes.all.current",
+          "paused_bytes.all.current"}) {
+      uint64_t bytes = 0;
+      call.Then(blockyard_stat, device, name, &bytes);
+      held += bytes;
+    }
+    if (held > 0) call.Then(blockyard_device_synchronize, nullptr, device);
   }
 }
 

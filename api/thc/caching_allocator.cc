@@ -39,16 +39,14 @@ int EmptyAllCaches() {
 int EmptyCache(void* /*state*/) { return ToCudaError(EmptyAllCaches()); }
 
 struct CacheReading {
-  uint64_t reserved = 0;
-  uint64_t active = 0;
+  uint64_t all_free = 0;
   uint64_t largest_free = 0;
 };
 
 void ReadStat(void* context, const char* name, uint64_t value) {
   CacheReading& reading = *static_cast<CacheReading*>(context);
   const std::string_view stat = name;
-  if (stat == "reserved_bytes.all.current") reading.reserved = value;
-  if (stat == "active_bytes.all.current") reading.active = value;
+  if (stat == "free_bytes") reading.all_free = value;
   if (stat == "largest_free_bytes") reading.largest_free = value;
 }
 
@@ -59,7 +57,7 @@ int AddCacheInfo(int device, size_t& cached_and_free, size_t& largest) {
   CacheReading reading;
   const int code = blockyard_visit_stats(nullptr, device, ReadStat, &reading);
   if (code == BLOCKYARD_ERROR_INVALID_DEVICE) return BLOCKYARD_OK;
-  cached_and_free += reading.reserved - reading.active;
+  cached_and_free += reading.all_free;
   largest = std::max<size_t>(largest, reading.largest_free);
   return code;
 }

@@ -52,7 +52,7 @@ class DevicePool(cupy.cuda.MemoryPool):
 
     def free_bytes(self) -> int:
         found = stats(self._account().device)
-        return found["reserved_bytes.all.current"] - found["allocated_bytes.all.current"]
+        return found["free_bytes"] + found["pending_bytes.all.current"]
 
     def total_bytes(self) -> int:
         return self.used_bytes() + self.free_bytes()

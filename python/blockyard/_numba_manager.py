@@ -79,9 +79,7 @@ class MemoryManager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):
 
     def get_memory_info(self) -> Any:
         free, total = memory_info(self._device)
-        reserved = stat("reserved_bytes.all.current", self._device)
-        idle = reserved - stat("active_bytes.all.current", self._device)
-        return cuda.MemoryInfo(free=free + max(idle, 0), total=total)
+        return cuda.MemoryInfo(free=free + stat("free_bytes", self._device), total=total)
 
     def reset(self) -> None:
         super().reset()

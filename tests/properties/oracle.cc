@@ -30,13 +30,15 @@ absl::Status AtMost(const char* what, uint64_t actual, uint64_t most) {
 
 // The sums of a snapshot.
 struct Tally {
-  absl::Status Add(const SpanSnapshot& span) {
+  absl::Status Add(const SpanSnapshot& span, bool is_paused) {
     Address at = span.range.begin;
     for (const BlockSnapshot& block : span.blocks) {
       BLOCKYARD_RETURN_IF_ERROR(
           Equal("a block's start", block.range.begin, at));
       at = block.range.end();
       bytes[block.state] += block.range.bytes;
+      if (block.state == BlockState::kFree && !is_paused)
+        free_on_device += block.range.bytes - block.spilled_bytes;
       if (block.state == BlockState::kLive) {
         requested[block.owner] += block.requested_bytes;
       }
@@ -46,6 +48,7 @@ struct Tally {
   }
 
   size_t reserved = 0;
+  size_t free_on_device = 0;
   std::map<BlockState, size_t> bytes;
   std::map<Address, size_t> requested;
 };
@@ -127,7 +130,7 @@ absl::Status Oracle::CheckSnapshot(const Allocator& allocator, int device) {
   Tally tally;
   for (const PoolSnapshot& pool : snapshot.pools) {
     for (const SpanSnapshot& span : pool.spans) {
-      BLOCKYARD_RETURN_IF_ERROR(tally.Add(span));
+      BLOCKYARD_RETURN_IF_ERROR(tally.Add(span, pool.paused));
     }
   }
   const Counters& counters = snapshot.counters;
@@ -135,6 +138,8 @@ absl::Status Oracle::CheckSnapshot(const Allocator& allocator, int device) {
       "the snapshot's bytes", tally.reserved,
       counters.reserved_bytes.current() + counters.spilled_bytes.current() +
           counters.paused_bytes.current());
+  status.Update((IsExact() ? Equal : AtMost)(
+      "the snapshot's free bytes", tally.free_on_device, counters.free_bytes));
   status.Update(Equal("the snapshot's live bytes",
                       tally.bytes[BlockState::kLive],
                       counters.allocated_bytes.current()));

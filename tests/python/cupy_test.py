@@ -221,8 +221,12 @@ def test_with_several_devices_arrays_are_in_segments_which_the_runtime_can_open(
 
 @isolated(BLOCKYARD_CONF="driver:simulated,limit:64MiB,spill:128MiB")
 def test_arrays_spill_though_there_are_several_devices():
-    _array = simulated_cupy().empty(100 * MIB, "uint8")
-    assert blockyard.stat("spilled_live_bytes", 1) >= 36 * MIB
+    cupy = simulated_cupy()
+    _array = cupy.empty(100 * MIB, "uint8")
+    spilled = blockyard.stat("spilled_live_bytes", 1)
+    assert spilled >= 36 * MIB
+    unused = blockyard.stat("reserved_bytes.all.current", 1) - (100 * MIB - spilled)
+    assert cupy.get_default_memory_pool().free_bytes() == unused
 
 
 @isolated(BLOCKYARD_CONF="driver:simulated,backing:pages")

@@ -105,6 +105,16 @@ def test_cached_memory_counts_as_free():
 
 
 @isolated(**SIMULATED)
+def test_cached_memory_counts_as_free_beside_paused_memory():
+    context = Context()
+    _paused = blockyard.Buffer(MOST_BYTES, device=1)
+    blockyard.pause(discard=True)
+    before = context.manager.get_memory_info()
+    context.manager.memalloc(MOST_BYTES)
+    assert context.manager.get_memory_info() == before
+
+
+@isolated(**SIMULATED)
 def test_reset_gives_everything_back():
     context = Context()
     _live = context.manager.memalloc(MIB)

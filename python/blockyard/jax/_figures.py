@@ -38,7 +38,7 @@ def _pool_stats(account: Account, jaxs: dict[str, int]) -> dict[str, int]:
     limits = [memory_info(account.device)[1], account.cap_bytes]
     if ours["has_limit"]:
         limits.append(ours["limit_bytes"])
-    cached = ours["reserved_bytes.all.current"] - ours["allocated_bytes.all.current"]
+    cached = ours["free_bytes"] + ours["pending_bytes.all.current"]
     return {
         "bytes_limit": min(limits),
         "pool_bytes": jaxs["bytes_in_use"] + cached,

@@ -44,6 +44,21 @@ class AresDbTest : public ProcessTest {
     return stream;
   }
   static Range Whole(void* block) { return {ToAddress(block), kBytes}; }
+
+  // Frees pinned memory that a kernel has yet to write, and takes it again.
+  static void ExpectRecycledHostMemoryIsZero() {
+    const StreamRef stream = NewUnrelatedStream();
+    void* const first = Must(HostAlloc(kBytes));
+    ASSERT_OK(kernels().Stamp(stream, Whole(first), 7));
+    Must(HostFree(first));
+
+    ASSERT_EQ(Must(HostAlloc(kBytes)), first);
+    ASSERT_OK(simulated().SynchronizeDevice(0));
+    EXPECT_EQ(std::string(static_cast<char*>(first), kBytes),
+              std::string(kBytes, '\0'));
+    Must(HostFree(first));
+    EXPECT_OK(simulated().DestroyStream(stream));
+  }
 };
 
 TEST_F(AresDbTest, FlagsTellTheTruth) {
@@ -87,19 +102,36 @@ TEST_F(AresDbTest, UnzeroedMemoryIsClearOfAnotherInterfacesWork) {
 }
 
 TEST_F(AresDbTest, RecycledHostMemoryIsZeroThoughAKernelWroteIt) {
-  const StreamRef stream = NewUnrelatedStream();
   void* const in_use = Must(DeviceAllocate(1, 0));
-  void* const first = Must(HostAlloc(kBytes));
-  ASSERT_OK(kernels().Stamp(stream, Whole(first), 7));
-  Must(HostFree(first));
-
-  ASSERT_EQ(Must(HostAlloc(kBytes)), first);
-  ASSERT_OK(simulated().SynchronizeDevice(0));
-  EXPECT_EQ(std::string(static_cast<char*>(first), kBytes),
-            std::string(kBytes, '\0'));
-  Must(HostFree(first));
+  ExpectRecycledHostMemoryIsZero();
   Must(DeviceFree(in_use, 0));
-  EXPECT_OK(simulated().DestroyStream(stream));
+}
+
+TEST_F(AresDbTest, HostFreeWaitsForADeviceWithOnlySpilledMemory) {
+  ASSERT_EQ(blockyard_configure(nullptr, "limit:0,spill:64MiB"), BLOCKYARD_OK);
+  void* spilled = nullptr;
+  ASSERT_EQ(blockyard_allocator_malloc(nullptr, &spilled, kBytes, 0, nullptr,
+                                       BLOCKYARD_POOL_DEFAULT),
+            BLOCKYARD_OK);
+  EXPECT_EQ(Stat("reserved_bytes.all.current"), 0);
+  ExpectRecycledHostMemoryIsZero();
+  EXPECT_EQ(blockyard_free(spilled), BLOCKYARD_OK);
+  ASSERT_EQ(blockyard_configure(nullptr, "limit:none,spill:0"), BLOCKYARD_OK);
+}
+
+TEST_F(AresDbTest, HostFreeWaitsForADeviceWithOnlyPausedMemory) {
+  blockyard_pool pool = 0;
+  ASSERT_EQ(blockyard_pool_create(nullptr, &pool, 0, nullptr), BLOCKYARD_OK);
+  void* paused = nullptr;
+  ASSERT_EQ(
+      blockyard_allocator_malloc(nullptr, &paused, kBytes, 0, nullptr, pool),
+      BLOCKYARD_OK);
+  ASSERT_EQ(blockyard_pool_pause(nullptr, 0, pool, BLOCKYARD_PAUSE_DISCARD),
+            BLOCKYARD_OK);
+  EXPECT_EQ(Stat("reserved_bytes.all.current"), 0);
+  ExpectRecycledHostMemoryIsZero();
+  EXPECT_EQ(blockyard_free(paused), BLOCKYARD_OK);
+  EXPECT_EQ(blockyard_pool_release(nullptr, 0, pool), BLOCKYARD_OK);
 }
 
 TEST_F(AresDbTest, NothingIsAllocatedOrFreedForZeroBytes) {
@@ -146,6 +178,23 @@ TEST_F(AresDbTest, MemoryInfoCountsTheIdleCacheAsFree) {
   Must(deviceFree(block));
   Must(GetDeviceMemoryInfo(&free_bytes, &total_bytes, 0));
   EXPECT_EQ(free_bytes, 80 * kGiB);
+}
+
+TEST_F(AresDbTest, MemoryInfoCountsPausedMemoryAsFree) {
+  blockyard_pool pool = 0;
+  ASSERT_EQ(blockyard_pool_create(nullptr, &pool, 0, nullptr), BLOCKYARD_OK);
+  void* paused = nullptr;
+  ASSERT_EQ(
+      blockyard_allocator_malloc(nullptr, &paused, kGiB, 0, nullptr, pool),
+      BLOCKYARD_OK);
+  ASSERT_EQ(blockyard_pool_pause(nullptr, 0, pool, BLOCKYARD_PAUSE_DISCARD),
+            BLOCKYARD_OK);
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  Must(GetDeviceMemoryInfo(&free_bytes, &total_bytes, 0));
+  EXPECT_EQ(free_bytes, total_bytes);
+  EXPECT_EQ(blockyard_free(paused), BLOCKYARD_OK);
+  EXPECT_EQ(blockyard_pool_release(nullptr, 0, pool), BLOCKYARD_OK);
 }
 
 TEST_F(AresDbTest, ProfilerStopsOnlyAfterTheDeviceIsIdle) {

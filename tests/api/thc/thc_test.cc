@@ -128,6 +128,18 @@ TEST_F(ThcTest, EmptyCacheCoversEveryDevice) {
   EXPECT_EQ(THCCachingAllocator_currentMemoryCached(1), 0);
 }
 
+TEST_F(ThcTest, CacheInfoIsTrueWhileAnotherInterfaceHasSpilled) {
+  ASSERT_EQ(blockyard_configure(nullptr, "limit:0,spill:64MiB"), BLOCKYARD_OK);
+  void* spilled = nullptr;
+  ASSERT_EQ(blockyard_malloc(&spilled, kLarge, 0, nullptr), BLOCKYARD_OK);
+  size_t cached = 0;
+  size_t largest = 0;
+  THCCachingAllocator_cacheInfo(0, &cached, &largest);
+  EXPECT_EQ(cached, 0);
+  EXPECT_EQ(blockyard_free(spilled), BLOCKYARD_OK);
+  ASSERT_EQ(blockyard_configure(nullptr, "limit:none,spill:0"), BLOCKYARD_OK);
+}
+
 TEST_F(ThcTest, CacheInfoAddsFreeBytesAndOnlyRaisesTheLargest) {
   THCStream* const stream = THCStream_new(kNonBlocking);
   Free(Malloc(8 * kLarge));  // One segment for all that follow.

@@ -87,6 +87,7 @@ def test_an_array_beyond_the_limit_spills_and_is_freed():
     array = put(served_jax(), 64)
     assert np.asarray(array).min() == 7
     assert blockyard.stat("spilled_bytes.all.current", 0) >= 32 * MIB
+    assert array.device.memory_stats()["pool_bytes"] >= 64 * MIB
     del array
     assert eventually(lambda: allocated() == 0)
 
