@@ -1,7 +1,8 @@
 """Measures what `blockyard run --summary` adds to a step, on a GPU with 80 GB or more.
 
 It needs what run.py does. In each round two new processes, one with the summary and one without,
-warm up and then take turns at timed passes.
+warm up and then take turns at timed passes. A host's speed drifts, so each pass with the summary
+is compared with the one next to it in time.
 """
 
 import argparse
@@ -47,6 +48,13 @@ def _timed_pass(worker: Worker, job: str) -> Json:
     return result if "error" in result else {"step_seconds": [result["seconds"]]}
 
 
+def _row(job: str, off: list[float], on: list[float]) -> tables.Row:
+    ratios = [with_it / without for without, with_it in zip(off, on, strict=True)]
+    low, middle, high = statistics.quantiles(ratios, n=4, method="inclusive")
+    times = (f"{statistics.median(seconds) * 1e6:.2f}" for seconds in (off, on))
+    return job, *times, f"{middle:.4f}", f"{low:.4f} to {high:.4f}"
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=JOBS)
@@ -54,19 +62,18 @@ def main() -> int:
     parser.add_argument("--passes", type=int, default=5, help="timed passes in each of those")
     parser.add_argument("--timeout", type=float, default=90, help="seconds for one measurement")
     options = parser.parse_args()
-    if min(options.rounds, options.passes) < 1:
-        parser.error("--rounds and --passes must be at least 1")
+    if options.rounds < 1 or options.passes < 2:
+        parser.error("--rounds must be at least 1, and --passes at least 2")
     set_up()
-    rows: list[tables.Row] = [("µs a step", "without the summary", "with it", "ratio")]
+    rows: list[tables.Row] = [("µs a step", "without the summary", "with it", "ratio", "quartiles")]
     failures = []
     for job in options.jobs:
         found = measure(job, options)
         if errors := list(tables.errors(found, job)):
             failures += errors
             continue
-        off, on = (found[name]["step_seconds"] for name in SETTINGS)
-        ratio = statistics.median(on) / statistics.median(off)
-        rows.append((job, tables.timing(off, 1e-6), tables.timing(on, 1e-6), f"{ratio:.4f}"))
+        rows.append(_row(job, *(found[name]["step_seconds"] for name in SETTINGS)))
+        print(*rows[-1], file=sys.stderr, flush=True)
     print(tables.markdown(rows), *(f"FAILED {failure}" for failure in failures), sep="\n")
     return 1 if failures else 0
 
