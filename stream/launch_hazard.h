@@ -9,7 +9,7 @@
 namespace blockyard::internal {
 
 // CUDA can lose a wait that is queued on a stream while another thread launches
-// a graph on it; see docs/guarantees.md. Launches cannot be seen, so this
+// a graph on it; see docs/known-issues.md. Launches cannot be seen, so this
 // assumes them in any program with graphs and several threads. Thread-safe.
 class LaunchHazard {
  public:

@@ -25,7 +25,7 @@ struct Machine;
 }  // namespace simulated
 
 // GPUs made of host memory, which report what would be undefined on real ones.
-// See docs/simulated-driver.md. Thread-safe.
+// See docs/contributing.md. Thread-safe.
 class SimulatedDriver : public Driver {
  public:
   explicit SimulatedDriver(const SimulatedOptions& options = {});
