@@ -21,7 +21,7 @@ JOBS = [job for job in STEPS if job != tables.READ_BACK]
 MOST_STEPS = 8
 JOBS_NEED = 1.25
 NEEDS = [1.02, 1.1, 1.25, 1.5]
-TURNS = 5
+TURNS = 9
 SEARCH_BYTES = 7 * GIB
 LENGTHS = range(512, 2560, 32)
 
@@ -107,7 +107,7 @@ def _steps(found: Json) -> Iterator[tables.Row]:
             need,
             tables.timing(result["long_seconds"], 1e-3),
             f"{statistics.median(result['long_seconds']) / long:.2f}",
-            f"{result['first_seconds'] * 1e3:.0f}",
+            f"{statistics.median(result['first_seconds']) * 1e3:.0f}",
             f"{statistics.median(result['short_seconds']) / short:.3f}",
             str(result["peak_spilled_bytes"] >> 20),
         )

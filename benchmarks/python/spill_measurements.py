@@ -7,6 +7,7 @@ import measurements
 import torch
 import workloads
 from measurements import Json
+from run import merge
 
 _LONG, _SHORT = 2048, 512  # Tokens in a sequence.
 
@@ -40,30 +41,33 @@ class _Trainer:
         torch.cuda.synchronize()
         return time.perf_counter() - start
 
-    def time_turns(self, count: int) -> Json:
-        """A first long step, and then turns of a long step and a short one."""
+    def time_turn(self) -> Json:
+        """A first long step, and then a later one and the short step after it."""
         torch.cuda.empty_cache()
         for _ in range(2):
             self.time_step(_SHORT)
         blockyard.reset_peaks(0)
         first = self.time_step(_LONG)
         self.time_step(_SHORT)
-        turns = [(self.time_step(_LONG), self.time_step(_SHORT)) for _ in range(count)]
-        long, short = map(list, zip(*turns, strict=True))
-        return {"first_seconds": first, "long_seconds": long, "short_seconds": short} | _peaks()
+        long, short = self.time_step(_LONG), self.time_step(_SHORT)
+        times = {"first_seconds": [first], "long_seconds": [long], "short_seconds": [short]}
+        return times | _peaks()
 
 
-def steps(needs: list[float], count: int, spill_bytes: int) -> Json:
-    """Times a job whose long steps need each of `needs` times the limit."""
+def steps(needs: list[float], turns: int, spill_bytes: int) -> Json:
+    """Times a job whose long steps need each of `needs` times the limit.
+
+    The cases take turns, because a short step is bound by the host, whose speed drifts.
+    """
     trainer = _Trainer()
     _configure(None, 0)
-    trainer.time_turns(1)  # Loads the kernels.
-    found = {"no limit": trainer.time_turns(count)}
-    _configure(None, spill_bytes)
-    found["spill on, no limit"] = trainer.time_turns(count)
-    for need in needs:
-        _configure(int(found["no limit"]["peak_allocated_bytes"] / need), spill_bytes)
-        found[str(need)] = trainer.time_turns(count)
+    peak = trainer.time_turn()["peak_allocated_bytes"]  # This also loads the kernels.
+    cases = {"no limit": (None, 0), "spill on, no limit": (None, spill_bytes)}
+    limited = {str(need): (int(peak / need), spill_bytes) for need in needs}
+    found: Json = {}
+    for name, setting in [*cases.items(), *limited.items()] * turns:
+        _configure(*setting)
+        merge(found.setdefault(name, {}), trainer.time_turn())
     return found
 
 
