@@ -14,6 +14,7 @@ ours = "blockyard.torch" in sys.modules
 expandable = "PYTORCH_ALLOC_CONF" in os.environ
 summary = os.environ.get("BLOCKYARD_CONF") == "summary:true"
 jobs_here = []
+drifting = iter([2, 2.2, 3, 4.8, 6.5] if summary else [1, 2, 3, 4, 5])
 def prepare(allocator): return {"device": "made up", "torch": "0"}
 def clean_up(): pass
 def outputs(job, count):
@@ -27,6 +28,7 @@ def first_pass(job, count, limit):
     return dict(peak_reserved_bytes=peak, peak_requested_bytes=100 << 30)
 def timed_pass(count, limit):
     assert len(jobs_here) == 1
+    if jobs_here == ["llama_lora"]: return {"step_seconds": [next(drifting) * 1e-6]}
     return {"step_seconds": [1.5 - ours + bool(limit)], "retries": 7 * expandable}
 def load_generation_kernels(): return {}
 def first_generation(tokens):
@@ -107,7 +109,15 @@ def test_cost_of_the_summary_is_a_ratio_of_processes_with_and_without_it(folder)
     jobs = ["--jobs", "tiny_operations", "moe_train", "gpt2_train"]
     result = python("summary.py", *jobs, "--rounds", 1, cwd=folder)
     table = re.sub(" +", " ", result.stdout)
-    assert "tiny_operations | 2.00 ± 0.0% | 2.50 ± 0.0% | 1.2500" in table
-    assert "moe_train | 500000.00 ± 0.0% | 500000.00 ± 0.0% | 1.0000" in table
+    assert "tiny_operations | 2.00 | 2.50 | 1.2500 | 1.2500 to 1.2500" in table
+    assert "moe_train | 500000.00 | 500000.00 | 1.0000 | 1.0000 to 1.0000" in table
     assert "FAILED gpt2_train: the worker died" in table
     assert result.returncode == 1
+
+
+def test_cost_of_the_summary_compares_each_pass_with_its_neighbour(folder):
+    result = python("summary.py", "--jobs", "llama_lora", "--rounds", 1, cwd=folder)
+    table = re.sub(" +", " ", result.stdout)
+    # The medians are equal, so their ratio would hide the cost.
+    assert "llama_lora | 3.00 | 3.00 | 1.2000 | 1.1000 to 1.3000" in table
+    assert result.returncode == 0
