@@ -55,6 +55,10 @@ def _start(job: str, *size: int) -> workloads.Steps:
 def _take(steps: workloads.Steps, count: int) -> float:
     """Runs the same `count` shapes at each call, and returns the seconds taken."""
     random.seed(0)
+    return _take_next(steps, count)
+
+
+def _take_next(steps: workloads.Steps, count: int) -> float:
     torch.cuda.synchronize()
     start = time.perf_counter()
     for _ in itertools.islice(steps, count):
@@ -127,6 +131,12 @@ def timed_pass(count: int, limit_bytes: int | None) -> Json:
         return {"out_of_memory": True}
     retries = torch.cuda.memory_stats()["num_alloc_retries"] - retries
     return {"step_seconds": [seconds / count], "retries": retries}
+
+
+def timed_turn(count: int, starts_pass: bool) -> Json:
+    """The next `count` steps of such a pass."""
+    take = _take if starts_pass else _take_next
+    return {"step_seconds": [take(_running[0], count) / count]}
 
 
 def load_generation_kernels() -> Json:

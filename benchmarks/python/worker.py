@@ -25,7 +25,7 @@ _SLOW_IMPORTS = [
     *(f"transformers.models.{m}.modeling_{m}" for m in ("bert", "gpt2", "llama", "mixtral")),
 ]
 # These leave a job running for the next call.
-_UNFINISHED = ("first_pass", "timed_pass")
+_UNFINISHED = ("first_pass", "timed_pass", "timed_turn")
 
 
 class OutOfTimeError(Exception):

@@ -28,8 +28,13 @@ def first_pass(job, count, limit):
     return dict(peak_reserved_bytes=peak, peak_requested_bytes=100 << 30)
 def timed_pass(count, limit):
     assert len(jobs_here) == 1
-    if jobs_here == ["llama_lora"]: return {"step_seconds": [next(drifting) * 1e-6]}
     return {"step_seconds": [1.5 - ours + bool(limit)], "retries": 7 * expandable}
+def timed_turn(count, starts_pass):
+    if jobs_here == ["llama_lora"]: return {"step_seconds": [next(drifting) * 1e-6]}
+    if jobs_here != ["gnn_train"] or not summary: return {"step_seconds": [0.5]}
+    with open("passes", "a+") as passes:
+        passes.write("x" * starts_pass)
+        return {"step_seconds": [0.5 + 0.05 * passes.tell()]}
 def load_generation_kernels(): return {}
 def first_generation(tokens):
     jobs_here.append("generate")
@@ -105,19 +110,30 @@ def test_deadline_ends_the_run_with_what_it_has(folder):
     assert "FAILED deadline: reached during `search`" in result.stdout
 
 
+def cost_of_the_summary(folder, *arguments):
+    result = python("summary.py", "--rounds", 2, "--turns", 5, *arguments, cwd=folder)
+    return re.sub(" +", " ", result.stdout), result.returncode
+
+
 def test_cost_of_the_summary_is_a_ratio_of_processes_with_and_without_it(folder):
-    jobs = ["--jobs", "tiny_operations", "moe_train", "gpt2_train"]
-    result = python("summary.py", *jobs, "--rounds", 1, cwd=folder)
-    table = re.sub(" +", " ", result.stdout)
-    assert "tiny_operations | 2.00 | 2.50 | 1.2500 | 1.2500 to 1.2500" in table
-    assert "moe_train | 500000.00 | 500000.00 | 1.0000 | 1.0000 to 1.0000" in table
+    jobs = ["tiny_operations", "gpt2_train", "moe_train"]
+    table, status = cost_of_the_summary(folder, "--jobs", *jobs, "--json", "turns.json")
+    assert "tiny_operations | 2.00 | +25.00% | 0.00%" in table
+    assert "moe_train | 500000.00 | +0.00% | 0.00%" in table
     assert "FAILED gpt2_train: the worker died" in table
-    assert result.returncode == 1
+    assert status == 1
+    turns = json.loads((folder / "turns.json").read_text())
+    assert [found["on"]["step_seconds"] for found in turns["moe_train"]] == [[0.5] * 5] * 2
 
 
-def test_cost_of_the_summary_compares_each_pass_with_its_neighbour(folder):
-    result = python("summary.py", "--jobs", "llama_lora", "--rounds", 1, cwd=folder)
-    table = re.sub(" +", " ", result.stdout)
+def test_cost_of_the_summary_compares_each_turn_with_its_neighbour(folder):
+    table, status = cost_of_the_summary(folder, "--jobs", "llama_lora")
     # The medians are equal, so their ratio would hide the cost.
-    assert "llama_lora | 3.00 | 3.00 | 1.2000 | 1.1000 to 1.3000" in table
-    assert result.returncode == 0
+    assert "llama_lora | 3.00 | +20.00% | 0.00%" in table
+    assert status == 0
+
+
+def test_error_of_the_summary_s_cost_is_that_of_the_rounds(folder):
+    table, _ = cost_of_the_summary(folder, "--jobs", "gnn_train")
+    # Every turn adds 10% in the first round, and 20% in the second.
+    assert "gnn_train | 500000.00 | +15.00% | 5.00%" in table
