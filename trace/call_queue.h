@@ -61,8 +61,7 @@ class alignas(ABSL_CACHELINE_SIZE) CallQueue {
       queued = queue_.size();
       stopped = stopped_;
       // The sink's core had this memory last.
-      __builtin_prefetch(ToPointer(ToAddress(&queue_.back()) + kPrefetchBytes),
-                         1);
+      PrefetchToWrite(ToPointer(ToAddress(&queue_.back()) + kPrefetchBytes));
     } catch (const std::bad_alloc&) {
       GiveUp();
     }
@@ -101,6 +100,15 @@ class alignas(ABSL_CACHELINE_SIZE) CallQueue {
 
  private:
   static constexpr size_t kPrefetchBytes = 512;
+
+  static void PrefetchToWrite(const void* address) {
+#ifdef __x86_64__
+    // Here the builtin only prefetches to read, which leaves the line shared.
+    asm("prefetchw (%0)" : : "r"(address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+  }
 
   void GiveUp() {
     if (failed_.exchange(true)) return;
