@@ -150,7 +150,7 @@ absl::StatusOr<Address> Allocator::AllocatePinned(size_t bytes, void* stream,
                         options);
 }
 
-Address Allocator::TryAllocateObserved(int device, size_t bytes, void* stream,
+[[gnu::flatten]] Address Allocator::TryAllocateObserved(int device, size_t bytes, void* stream,
                                        PoolId pool) {
   Heap* heap = heaps_->Existing(device);
   if (heap == nullptr || heaps_->in_forked_child() || IsPlain() ||
@@ -276,8 +276,20 @@ absl::Status Allocator::Claim(Range range, StreamRef stream, PoolId pool) {
 // Using and freeing blocks.
 
 absl::Status Allocator::Free(Address address) {
-  return TryFree(address) ? absl::OkStatus()
-                          : FreeSlowly(address, std::nullopt);
+  return TryFree(address) || TryFreeObserved(address)
+             ? absl::OkStatus()
+             : FreeSlowly(address, std::nullopt);
+}
+
+[[gnu::flatten]] bool Allocator::TryFreeObserved(Address address) {
+  if (heaps_->in_forked_child() || IsPlain()) return false;
+  Block* block = heaps_->services().addresses.Find(address);
+  Event event = {.kind = Event::Kind::kFree};
+  if (block == nullptr || !block->heap->TryBeginFree(block, address, event))
+    return false;
+  heaps_->services().observers.Notify(event);
+  block->heap->EndTriedFree(block);
+  return true;
 }
 
 absl::Status Allocator::FreeOnStream(Address address, void* stream) {

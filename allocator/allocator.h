@@ -170,8 +170,10 @@ class Allocator {
  private:
   // Whether a call may skip the checks and notices of the slow paths.
   inline bool IsPlain() const;
-  // The hit path for when there are observers. In these two, `device` may be
-  // kHostDevice.
+  // The hit path for when there are observers. Its bodies are flattened: amid
+  // a job's own code, each further function costs misses in the caches.
+  bool TryFreeObserved(Address address);
+  // In these two, `device` may be kHostDevice.
   Address TryAllocateObserved(int device, size_t bytes, void* stream,
                               PoolId pool);
   absl::StatusOr<Address> AllocateSlowly(int device, size_t bytes,

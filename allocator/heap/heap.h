@@ -1,6 +1,7 @@
 #ifndef BLOCKYARD_ALLOCATOR_HEAP_HEAP_H_
 #define BLOCKYARD_ALLOCATOR_HEAP_HEAP_H_
 
+#include <cassert>
 #include <cstddef>
 #include <optional>
 #include <vector>
@@ -84,6 +85,19 @@ class Heap {
     parts_.cache.Free(block);
     return true;
   }
+  // TryFree in two halves, with time to tell observers in between.
+  bool TryBeginFree(Block* block, Address address, Event& event) {
+    const ScopedLock lock(lock_);
+    if (!MayFree(*block, address) || block->made_in_capture) return false;
+    block->state = Block::State::kFreeing;
+    Describe(*block, event);
+    return true;
+  }
+  void EndTriedFree(Block* block) {
+    const ScopedLock lock(lock_);
+    assert(block->state == Block::State::kFreeing);
+    parts_.cache.Free(block);
+  }
   // Also requires that the bytes asked of the block include `range`. Gives the
   // stream with its true device.
   std::optional<StreamRef> TryRecord(Block* block, Range range,
@@ -101,7 +115,7 @@ class Heap {
     return timeline->stream;
   }
 
-  // A free in two halves, with time to tell observers in between. The first
+  // Any free in two halves, with time to tell observers in between. The first
   // half does all that can fail, and keeps other threads from freeing the
   // block.
   struct BegunFree {
