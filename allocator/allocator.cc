@@ -150,8 +150,10 @@ absl::StatusOr<Address> Allocator::AllocatePinned(size_t bytes, void* stream,
                         options);
 }
 
-[[gnu::flatten]] Address Allocator::TryAllocateObserved(int device, size_t bytes, void* stream,
-                                       PoolId pool) {
+[[gnu::flatten]] Address Allocator::TryAllocateObserved(int device,
+                                                        size_t bytes,
+                                                        void* stream,
+                                                        PoolId pool) {
   Heap* heap = heaps_->Existing(device);
   if (heap == nullptr || heaps_->in_forked_child() || IsPlain() ||
       bytes - 1 >= kMaxRequestBytes)
