@@ -150,20 +150,6 @@ absl::StatusOr<Address> Allocator::AllocatePinned(size_t bytes, void* stream,
                         options);
 }
 
-[[gnu::flatten]] Address Allocator::TryAllocateObserved(int device,
-                                                        size_t bytes,
-                                                        void* stream,
-                                                        PoolId pool) {
-  Heap* heap = heaps_->Existing(device);
-  if (heap == nullptr || heaps_->in_forked_child() || IsPlain() ||
-      bytes - 1 >= kMaxRequestBytes)
-    return 0;
-  Event event = {.kind = Event::Kind::kAllocate};
-  return heap->TryAllocate(bytes, stream, pool, &event) == 0
-             ? 0
-             : NotifyAllocated(event);
-}
-
 absl::StatusOr<Address> Allocator::AllocateSlowly(int device, size_t bytes,
                                                   StreamRef stream, PoolId pool,
                                                   RequestOptions options) {
@@ -253,15 +239,6 @@ std::string Allocator::NameOfLimit(const Shortage& shortage) {
   return is_host ? "the `host_limit` option" : "the `limit` option";
 }
 
-Address Allocator::NotifyAllocated(const Event& event) {
-  if (const std::exception_ptr thrown =
-          heaps_->services().observers.Notify(event)) {
-    Free(event.range.begin).IgnoreError();
-    std::rethrow_exception(thrown);
-  }
-  return event.range.begin;
-}
-
 absl::Status Allocator::Claim(Range range, StreamRef stream, PoolId pool) {
   BLOCKYARD_RETURN_IF_ERROR(CheckDevice(stream.device));
   if (range.bytes - 1 >= kMaxRequestBytes) {
@@ -281,17 +258,6 @@ absl::Status Allocator::Free(Address address) {
   return TryFree(address) || TryFreeObserved(address)
              ? absl::OkStatus()
              : FreeSlowly(address, std::nullopt);
-}
-
-[[gnu::flatten]] bool Allocator::TryFreeObserved(Address address) {
-  if (heaps_->in_forked_child() || IsPlain()) return false;
-  Block* block = heaps_->services().addresses.Find(address);
-  Event event = {.kind = Event::Kind::kFree};
-  if (block == nullptr || !block->heap->TryBeginFree(block, address, event))
-    return false;
-  heaps_->services().observers.Notify(event);
-  block->heap->EndTriedFree(block);
-  return true;
 }
 
 absl::Status Allocator::FreeOnStream(Address address, void* stream) {
@@ -333,10 +299,14 @@ absl::Status Allocator::RecordStream(Address address, void* stream,
   const auto stream_for = [&](const Block* block) {
     return StreamFor(block->heap->device(), stream, device);
   };
-  Block* likely =
-      IsPlain() ? heaps_->services().addresses.Find(address) : nullptr;
+  const bool is_observed = !IsPlain();
+  Event event = {.kind = Event::Kind::kRecord};
+  Block* likely = heaps_->services().addresses.Find(address);
   if (likely != nullptr &&
-      likely->heap->TryRecord(likely, {address, 1}, stream_for(likely))) {
+      likely->heap->TryRecord(likely, {address, 1}, stream_for(likely),
+                              is_observed ? &event : nullptr)) {
+    event.stream = stream;
+    if (is_observed) heaps_->services().observers.Notify(event);
     return absl::OkStatus();
   }
   BLOCKYARD_ASSIGN_OR_RETURN(FoundBlock found, LocateBlock(*heaps_, address));

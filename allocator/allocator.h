@@ -70,6 +70,10 @@ class Allocator {
   inline Address TryAllocate(size_t bytes, StreamRef stream, PoolId pool);
   inline Address TryAllocatePinned(size_t bytes);
   inline bool TryFree(Address address);
+  // The same for when there are observers. `device` may be kHostDevice.
+  inline Address TryAllocateObserved(int device, size_t bytes, void* stream,
+                                     PoolId pool);
+  inline bool TryFreeObserved(Address address);
   // If `stream` is capturing, a private `pool` serves that graph.
   absl::StatusOr<Address> AllocatePinned(size_t bytes, void* stream = nullptr,
                                          PoolId pool = kDefaultPool,
@@ -170,12 +174,7 @@ class Allocator {
  private:
   // Whether a call may skip the checks and notices of the slow paths.
   inline bool IsPlain() const;
-  // The hit path for when there are observers. Its bodies are flattened: amid
-  // a job's own code, each further function costs misses in the caches.
-  bool TryFreeObserved(Address address);
-  // In these two, `device` may be kHostDevice.
-  Address TryAllocateObserved(int device, size_t bytes, void* stream,
-                              PoolId pool);
+  // `device` may be kHostDevice.
   absl::StatusOr<Address> AllocateSlowly(int device, size_t bytes,
                                          StreamRef stream, PoolId pool,
                                          RequestOptions options);
@@ -184,7 +183,7 @@ class Allocator {
   absl::Status OutOfMemoryError(Shortage shortage, const absl::Status& cause);
   std::string NameOfLimit(const Shortage& shortage);
   // Tells observers of a new block. If one throws, frees it and throws too.
-  Address NotifyAllocated(const Event& event);
+  inline Address NotifyAllocated(const Event& event);
   absl::Status FreeSlowly(Address address, std::optional<void*> stream);
   StreamRef StreamFor(int block_device, void* stream,
                       std::optional<int> device) const;

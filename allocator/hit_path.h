@@ -2,6 +2,7 @@
 #define BLOCKYARD_ALLOCATOR_HIT_PATH_H_
 
 #include <cstddef>
+#include <exception>
 
 #include "allocator/allocator.h"
 #include "allocator/blocks/block.h"
@@ -15,7 +16,8 @@
 namespace blockyard::internal {
 
 // The way in to the hit path, inline so that the C API reaches it without a
-// further call.
+// further call. That goes for observed calls too: a job's own code drives these
+// out of the caches, so each further function costs misses.
 
 inline bool Allocator::IsPlain() const {
   return !heaps_->in_forked_child() && heaps_->services().observers.empty();
@@ -39,6 +41,38 @@ inline bool Allocator::TryFree(Address address) {
   Block* block =
       IsPlain() ? heaps_->services().addresses.Find(address) : nullptr;
   return block != nullptr && block->heap->TryFree(block, address);
+}
+
+inline Address Allocator::TryAllocateObserved(int device, size_t bytes,
+                                              void* stream, PoolId pool) {
+  Heap* heap = heaps_->Existing(device);
+  if (heap == nullptr || heaps_->in_forked_child() || IsPlain() ||
+      bytes - 1 >= kMaxRequestBytes)
+    return 0;
+  Event event = {.kind = Event::Kind::kAllocate};
+  return heap->TryAllocate(bytes, stream, pool, &event) == 0
+             ? 0
+             : NotifyAllocated(event);
+}
+
+inline bool Allocator::TryFreeObserved(Address address) {
+  if (heaps_->in_forked_child() || IsPlain()) return false;
+  Block* block = heaps_->services().addresses.Find(address);
+  Event event = {.kind = Event::Kind::kFree};
+  if (block == nullptr || !block->heap->TryBeginFree(block, address, event))
+    return false;
+  heaps_->services().observers.Notify(event);
+  block->heap->EndTriedFree(block);
+  return true;
+}
+
+inline Address Allocator::NotifyAllocated(const Event& event) {
+  if (const std::exception_ptr thrown =
+          heaps_->services().observers.Notify(event)) {
+    Free(event.range.begin).IgnoreError();
+    std::rethrow_exception(thrown);
+  }
+  return event.range.begin;
 }
 
 }  // namespace blockyard::internal

@@ -5,8 +5,6 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <exception>
-#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -42,15 +40,6 @@ absl::Status Observers::Remove(Observer observer) {
   return absl::InvalidArgumentError("no such observer has been added");
 }
 
-std::exception_ptr Observers::Notify(const Event& event) const noexcept {
-  std::exception_ptr first;
-  for (uint32_t left = in_use_; left != 0; left &= left - 1) {
-    std::exception_ptr thrown = NotifySlot(std::countr_zero(left), event);
-    if (thrown != nullptr && first == nullptr) first = std::move(thrown);
-  }
-  return first;
-}
-
 void Observers::NotifyOnce(absl::Span<const Event> events,
                            std::atomic<size_t>& progress) const noexcept {
   for (size_t turn = progress++; turn < events.size() * kMaxObservers;
@@ -58,17 +47,6 @@ void Observers::NotifyOnce(absl::Span<const Event> events,
     const size_t slot = turn % kMaxObservers;
     if ((in_use_ >> slot & 1) != 0)
       NotifySlot(slot, events[turn / kMaxObservers]);
-  }
-}
-
-std::exception_ptr Observers::NotifySlot(size_t slot,
-                                         const Event& event) const noexcept {
-  const Observer& observer = *slots_[slot];
-  try {
-    observer.notify(observer.context, event);
-    return nullptr;
-  } catch (...) {
-    return std::current_exception();
   }
 }
 

@@ -3,10 +3,12 @@
 
 #include <array>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <exception>
 #include <list>
+#include <utility>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
@@ -45,6 +47,26 @@ class Observers {
   // All there have ever been, as Notify may still be reading a removed one.
   std::list<Observer> observers_ ABSL_GUARDED_BY(mutex_);
 };
+
+inline std::exception_ptr Observers::Notify(const Event& event) const noexcept {
+  std::exception_ptr first;
+  for (uint32_t left = in_use_; left != 0; left &= left - 1) {
+    std::exception_ptr thrown = NotifySlot(std::countr_zero(left), event);
+    if (thrown != nullptr && first == nullptr) first = std::move(thrown);
+  }
+  return first;
+}
+
+inline std::exception_ptr Observers::NotifySlot(
+    size_t slot, const Event& event) const noexcept {
+  const Observer& observer = *slots_[slot];
+  try {
+    observer.notify(observer.context, event);
+    return nullptr;
+  } catch (...) {
+    return std::current_exception();
+  }
+}
 
 }  // namespace blockyard::internal
 

@@ -99,9 +99,9 @@ class Heap {
     parts_.cache.Free(block);
   }
   // Also requires that the bytes asked of the block include `range`. Gives the
-  // stream with its true device.
+  // stream with its true device, and describes the block as TryAllocate does.
   std::optional<StreamRef> TryRecord(Block* block, Range range,
-                                     StreamRef stream) {
+                                     StreamRef stream, Event* event = nullptr) {
     const ScopedLock lock(lock_);
     const size_t offset = range.begin - block->address;
     if (block->state != Block::State::kLive ||
@@ -112,6 +112,7 @@ class Heap {
     }
     const Timeline* timeline = parts_.cache.TryRecord(*block, stream);
     if (timeline == nullptr) return std::nullopt;
+    if (event != nullptr) Describe(*block, *event);
     return timeline->stream;
   }
 

@@ -149,6 +149,11 @@ extern "C" {
       *ptr = nullptr;
       *ptr = ToPointer(
           instance->allocator.TryAllocate(bytes, {device, stream}, pool));
+      // AllocateSlowly keeps a trial from the requests that observers make.
+      if (*ptr == nullptr && device >= 0 && !requests_are_trials) {
+        *ptr = ToPointer(instance->allocator.TryAllocateObserved(device, bytes,
+                                                                 stream, pool));
+      }
       if (*ptr != nullptr) return HandOut(*instance, ptr, {device, stream});
     }
     return AllocateSlowly(allocator, ptr, bytes, {device, stream}, pool,
@@ -204,8 +209,10 @@ int blockyard_pool_host_malloc(blockyard_allocator* allocator, void** ptr,
                                               void* ptr) {
   return Guard([&]() -> int {
     Instance* instance = ExistingInstance(allocator);
-    if (instance != nullptr) PrepareToFree(*instance);
-    return instance != nullptr && instance->allocator.TryFree(ToAddress(ptr))
+    if (instance == nullptr) return FreeSlowly(allocator, ptr);
+    PrepareToFree(*instance);
+    return instance->allocator.TryFree(ToAddress(ptr)) ||
+                   instance->allocator.TryFreeObserved(ToAddress(ptr))
                ? BLOCKYARD_OK
                : FreeSlowly(allocator, ptr);
   });

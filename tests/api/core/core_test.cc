@@ -7,7 +7,9 @@
 #include <new>
 #include <optional>
 #include <span>
+#include <stdexcept>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -157,6 +159,49 @@ TEST(CApi, TellsAnObserverUntilItIsRemoved) {
               ElementsAre(BLOCKYARD_EVENT_RESERVE, BLOCKYARD_EVENT_ALLOCATE,
                           BLOCKYARD_EVENT_RECORD, BLOCKYARD_EVENT_FREE,
                           BLOCKYARD_EVENT_RELEASE));
+}
+
+TEST(CApi, TellsAnObserverOfHitsAsOfMisses) {
+  using Heard = std::tuple<int, int, void*, size_t, void*, uint64_t>;
+  const Allocator allocator = Simulated();
+  const Stream reader(1, allocator);
+  std::vector<Heard> heard;
+  const auto observe = [](void* context, const blockyard_event* event) {
+    if (event->id == 0) return;
+    static_cast<std::vector<Heard>*>(context)->emplace_back(
+        event->kind, event->device, event->ptr, event->bytes, event->stream,
+        event->id);
+  };
+  Check(blockyard_add_observer(allocator.get(), observe, &heard));
+  for (uint64_t id = 1; id <= 3; ++id) {
+    heard.clear();
+    void* ptr = nullptr;
+    Check(blockyard_allocator_malloc(allocator.get(), &ptr, 100, 1, nullptr,
+                                     BLOCKYARD_POOL_DEFAULT));
+    Check(blockyard_record_stream_of(allocator.get(), ptr, reader.get(), 1));
+    Check(blockyard_allocator_free(allocator.get(), ptr));
+    EXPECT_THAT(
+        heard, ElementsAre(
+                   Heard(BLOCKYARD_EVENT_ALLOCATE, 1, ptr, 100, nullptr, id),
+                   Heard(BLOCKYARD_EVENT_RECORD, 1, ptr, 100, reader.get(), id),
+                   Heard(BLOCKYARD_EVENT_FREE, 1, ptr, 100, nullptr, id)));
+  }
+  Check(blockyard_remove_observer(allocator.get(), observe, &heard));
+}
+
+TEST(CApi, GivesNoBlockForAHitWhoseObserverThrows) {
+  const Allocator allocator = Simulated();
+  const Buffer first(512, {}, allocator);
+  Check(blockyard_add_observer(
+      allocator.get(),
+      [](void*, const blockyard_event*) { throw std::runtime_error("no"); },
+      nullptr));
+  void* ptr = &ptr;
+  EXPECT_NE(blockyard_allocator_malloc(allocator.get(), &ptr, 512, 0, nullptr,
+                                       BLOCKYARD_POOL_DEFAULT),
+            BLOCKYARD_OK);
+  EXPECT_EQ(ptr, nullptr);
+  EXPECT_EQ(Allocated(allocator), 512);
 }
 
 TEST(CApi, StopsRetryingForACallbackThatNeverGivesUp) {
