@@ -196,7 +196,7 @@ TEST(CApi, GivesNoBlockForAHitWhoseObserverThrows) {
       allocator.get(),
       [](void*, const blockyard_event*) { throw std::runtime_error("no"); },
       nullptr));
-  void* ptr = &ptr;
+  void* ptr = first.data();
   EXPECT_NE(blockyard_allocator_malloc(allocator.get(), &ptr, 512, 0, nullptr,
                                        BLOCKYARD_POOL_DEFAULT),
             BLOCKYARD_OK);
