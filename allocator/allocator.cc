@@ -255,9 +255,8 @@ absl::Status Allocator::Claim(Range range, StreamRef stream, PoolId pool) {
 // Using and freeing blocks.
 
 absl::Status Allocator::Free(Address address) {
-  return TryFree(address) || TryFreeObserved(address)
-             ? absl::OkStatus()
-             : FreeSlowly(address, std::nullopt);
+  return TryFree(address) ? absl::OkStatus()
+                          : FreeSlowly(address, std::nullopt);
 }
 
 absl::Status Allocator::FreeOnStream(Address address, void* stream) {

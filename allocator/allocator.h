@@ -70,10 +70,10 @@ class Allocator {
   inline Address TryAllocate(size_t bytes, StreamRef stream, PoolId pool);
   inline Address TryAllocatePinned(size_t bytes);
   inline bool TryFree(Address address);
-  // The same for when there are observers. `device` may be kHostDevice.
+  // The first two fail when there are observers, and leave the hit to this.
+  // `device` may be kHostDevice.
   inline Address TryAllocateObserved(int device, size_t bytes, void* stream,
                                      PoolId pool);
-  inline bool TryFreeObserved(Address address);
   // If `stream` is capturing, a private `pool` serves that graph.
   absl::StatusOr<Address> AllocatePinned(size_t bytes, void* stream = nullptr,
                                          PoolId pool = kDefaultPool,

@@ -8,6 +8,7 @@
 #include "allocator/blocks/block.h"
 #include "allocator/heap/heap.h"
 #include "allocator/heap_table.h"  // IWYU pragma: keep
+#include "allocator/observers.h"
 #include "allocator/types.h"
 #include "base/ids.h"
 #include "base/range.h"
@@ -38,9 +39,16 @@ inline Address Allocator::TryAllocatePinned(size_t bytes) {
 }
 
 inline bool Allocator::TryFree(Address address) {
-  Block* block =
-      IsPlain() ? heaps_->services().addresses.Find(address) : nullptr;
-  return block != nullptr && block->heap->TryFree(block, address);
+  if (heaps_->in_forked_child()) return false;
+  Block* block = heaps_->services().addresses.Find(address);
+  if (block == nullptr) return false;
+  const Observers& observers = heaps_->services().observers;
+  if (observers.empty()) return block->heap->TryFree(block, address);
+  Event event = {.kind = Event::Kind::kFree};
+  if (!block->heap->TryBeginFree(block, address, event)) return false;
+  observers.Notify(event);
+  block->heap->EndTriedFree(block);
+  return true;
 }
 
 inline Address Allocator::TryAllocateObserved(int device, size_t bytes,
@@ -53,17 +61,6 @@ inline Address Allocator::TryAllocateObserved(int device, size_t bytes,
   return heap->TryAllocate(bytes, stream, pool, &event) == 0
              ? 0
              : NotifyAllocated(event);
-}
-
-inline bool Allocator::TryFreeObserved(Address address) {
-  if (heaps_->in_forked_child() || IsPlain()) return false;
-  Block* block = heaps_->services().addresses.Find(address);
-  Event event = {.kind = Event::Kind::kFree};
-  if (block == nullptr || !block->heap->TryBeginFree(block, address, event))
-    return false;
-  heaps_->services().observers.Notify(event);
-  block->heap->EndTriedFree(block);
-  return true;
 }
 
 inline Address Allocator::NotifyAllocated(const Event& event) {

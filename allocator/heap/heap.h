@@ -81,14 +81,14 @@ class Heap {
   }
   bool TryFree(Block* block, Address address) {
     const ScopedLock lock(lock_);
-    if (!MayFree(*block, address) || block->made_in_capture) return false;
+    if (!MayFreeQuickly(*block, address)) return false;
     parts_.cache.Free(block);
     return true;
   }
   // TryFree in two halves, with time to tell observers in between.
   bool TryBeginFree(Block* block, Address address, Event& event) {
     const ScopedLock lock(lock_);
-    if (!MayFree(*block, address) || block->made_in_capture) return false;
+    if (!MayFreeQuickly(*block, address)) return false;
     block->state = Block::State::kFreeing;
     Describe(*block, event);
     return true;
@@ -189,6 +189,9 @@ class Heap {
  private:
   static bool MayFree(const Block& block, Address address) {
     return block.state == Block::State::kLive && block.address == address;
+  }
+  static bool MayFreeQuickly(const Block& block, Address address) {
+    return MayFree(block, address) && !block.made_in_capture;
   }
   void Describe(const Block& block, Event& event) const {
     event.device = device_;

@@ -209,10 +209,8 @@ int blockyard_pool_host_malloc(blockyard_allocator* allocator, void** ptr,
                                               void* ptr) {
   return Guard([&]() -> int {
     Instance* instance = ExistingInstance(allocator);
-    if (instance == nullptr) return FreeSlowly(allocator, ptr);
-    PrepareToFree(*instance);
-    return instance->allocator.TryFree(ToAddress(ptr)) ||
-                   instance->allocator.TryFreeObserved(ToAddress(ptr))
+    if (instance != nullptr) PrepareToFree(*instance);
+    return instance != nullptr && instance->allocator.TryFree(ToAddress(ptr))
                ? BLOCKYARD_OK
                : FreeSlowly(allocator, ptr);
   });
